@@ -1,0 +1,55 @@
+// The C++ client library. Calls block; use one client per thread.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "messages/result.hpp"
+#include "runtime/client/command.hpp"
+
+namespace space {
+
+class connection;
+
+class client {
+ public:
+  /// $SPACE_ADDR, or the socket of a spaced with the default state folder.
+  static std::string default_address();
+
+  /// `address` is "unix:PATH".
+  static result<client> connect(const std::string& address = default_address());
+
+  result<pb::Session> create(const pb::CreateSession& request);
+  result<pb::SessionList> list(const pb::ListSessions& request = {});
+  result<pb::Session> inspect(const std::string& session);
+  result<> remove(const std::string& session);
+  result<> keep(const std::string& session);
+
+  /// Starts a command, and returns without waiting for the node.
+  result<command> exec(const std::string& session, pb::Exec request);
+  result<command> attach(const std::string& session, const pb::Attach& request);
+
+  /// Starts a background process. One that could not start has its `exit` set, with the reason.
+  result<pb::Process> start(const std::string& session, pb::Exec request);
+  result<pb::ProcessList> processes(const std::string& session);
+  result<> kill(const std::string& session, const pb::Kill& request);
+
+  /// Write the layers to the command that this returns, and end its input. Its reply then holds
+  /// `template_info`.
+  result<command> import_template(const pb::ImportTemplate& request);
+  result<pb::TemplateList> templates();
+  result<> remove_template(const std::string& name);
+
+  result<pb::Diagnosis> diagnose();
+  result<pb::AdminAccess> admin_access();
+
+ private:
+  explicit client(std::shared_ptr<connection> link) : connection_(std::move(link)) {}
+
+  result<pb::Reply> call(pb::Request request);
+
+  std::shared_ptr<connection> connection_;
+};
+
+}  // namespace space
