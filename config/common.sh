@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# What the project's scripts share. Source it.
+
+set -euo pipefail
+
+repository=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+need_root() { ((EUID == 0)) || die "needs root: run it with sudo"; }
+
+systemd_is_running() { [[ -d /run/systemd/system ]]; }
+
+# Runs a command as the user behind sudo, so that what it writes in their checkout stays theirs.
+as_user() {
+  if ((EUID == 0)) && [[ ${SUDO_USER:-root} != root ]] &&
+    runuser -u "$SUDO_USER" -- test -w "$repository"; then
+    runuser -u "$SUDO_USER" -- "$@"
+  else
+    "$@"
+  fi
+}
+
+build_dir=${SPACE_BUILD_DIR:-$repository/build}
+
+configure() { as_user cmake -S "$repository" -B "$build_dir" -G Ninja --log-level=WARNING; }
+
+# build [TARGET...]
+build() {
+  local memory_kib jobs
+  # A compiler that reads CAF and Asio takes over a gigabyte.
+  memory_kib=$(awk '$1 == "MemTotal:" { print $2 }' /proc/meminfo)
+  jobs=$((memory_kib / 1500000))
+  jobs=$((jobs < 1 ? 1 : jobs > $(nproc) ? $(nproc) : jobs))
+  configure
+  # With relative paths, ccache serves every checkout from one cache.
+  as_user env CCACHE_BASEDIR="$repository" \
+    cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" ${1:+--target} "$@"
+}
+
+# A new machine has no package lists, and an old one's name versions that are gone.
+update_package_lists() {
+  apt-get -qq update || say "some apt sources failed; going on with the others"
+}
