@@ -1,0 +1,161 @@
+"""Options and fixtures. docs/testing.md describes them."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import images, wire
+from harness.node import Node
+from harness.terminal import Terminal
+
+BINARIES = ["space", "spaced", "space-admin", "space-guest"]
+NODES = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    built = Path(__file__).parents[2] / "build/bin"
+    parser.addoption("--bin", type=Path, default=built, help="the folder of the binaries")
+    parser.addoption("--backend", default="native", help="the backend of every session")
+    parser.addoption("--rootfs", type=Path, help="a tarball from `make-template default`")
+
+
+def pytest_runtest_setup(item):
+    if os.geteuid() != 0:
+        pytest.skip("spaced needs root")
+    if item.get_closest_marker("native") and item.config.option.backend != "native":
+        pytest.skip("needs --backend native")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if report.failed:
+        for node in item.stash.get(NODES, []):
+            report.sections.append((str(node.log), node.log.read_text(errors="replace")[-3000:]))
+
+
+@pytest.fixture(scope="session")
+def public_folder():
+    """Unlike pytest's own folders, the test's other users can enter it."""
+    with tempfile.TemporaryDirectory(prefix="conformance-") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def binaries(public_folder, pytestconfig):
+    """Copies, so that no test can harm the build and no build can disturb a test."""
+    folder = public_folder / "bin"
+    folder.mkdir()
+    for name in BINARIES:
+        shutil.copy(pytestconfig.option.bin / name, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def running_node(public_folder, binaries, pytestconfig):
+    @contextlib.contextmanager
+    def run(config, rootfs=None):
+        folder = Path(tempfile.mkdtemp(prefix="node-", dir=public_folder))
+        folder.chmod(0o755)
+        node = Node(folder, binaries, pytestconfig.option.backend, config)
+        node.start()
+        try:
+            source, stdin = (rootfs.resolve(), b"") if rootfs else ("-", images.busybox())
+            node.space("template", "import", "default", source, stdin=stdin).text()
+            yield node
+        finally:
+            node.close()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared_node(running_node, pytestconfig):
+    with running_node({}, pytestconfig.option.rootfs) as node:
+        yield node
+
+
+@pytest.fixture
+def node(shared_node, request):
+    """The node that most tests share. Its default template is --rootfs, or else BusyBox."""
+    request.node.stash.setdefault(NODES, []).append(shared_node)
+    yield shared_node
+    survived = shared_node.is_running()
+    if not survived:
+        shared_node.start()
+    shared_node.remove_sessions()
+    for name in shared_node.space.template_names() - {"default"}:
+        shared_node.space("template", "rm", name).text()
+    assert survived, "spaced died"
+
+
+@pytest.fixture
+def start_node(running_node, request):
+    """Starts a node for this test alone, with a config and a BusyBox template."""
+    with contextlib.ExitStack() as stack:
+
+        def start(config=None):
+            node = stack.enter_context(running_node(config or {}))
+            request.node.stash.setdefault(NODES, []).append(node)
+            return node
+
+        yield start
+
+
+@pytest.fixture
+def space(node):
+    return node.space
+
+
+@pytest.fixture
+def session(space):
+    return space.create()
+
+
+@pytest.fixture
+def debian(space, pytestconfig):
+    """A session that has Python, git and sudo."""
+    if not pytestconfig.option.rootfs:
+        pytest.skip("needs --rootfs")
+    return space.create()
+
+
+@pytest.fixture
+def terminal():
+    with contextlib.closing(Terminal()) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def pb(tmp_path_factory):
+    return wire.compile_schema(tmp_path_factory.mktemp("schema"))
+
+
+@pytest.fixture
+def connect(node, pb):
+    """Opens a raw connection to the shared node, and sends a hello or the given bytes."""
+    with contextlib.ExitStack() as stack:
+
+        def opened(first_bytes=None):
+            connection = wire.Connection(node.socket, pb, first_bytes or wire.hello())
+            return stack.enter_context(contextlib.closing(connection))
+
+        yield opened
+
+
+@pytest.fixture
+def canary(tmp_path):
+    """A host file, alone in its folder, that must be as it was when the test ends."""
+    path = tmp_path / "outside" / "canary"
+    images.write_folder(path.parent, {path.name: b"untouched"})
+    before = path.stat()
+    yield path
+    after = path.stat()
+    assert path.read_bytes() == b"untouched"
+    assert after.st_ctime_ns == before.st_ctime_ns
+    assert list(path.parent.iterdir()) == [path]

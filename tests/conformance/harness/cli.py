@@ -1,0 +1,124 @@
+"""The `space` command, as one user runs it against one node."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from subprocess import PIPE
+
+from .waiting import PATIENCE, eventually
+
+OWN_ERROR = 125
+
+
+@dataclass
+class Result:
+    status: int
+    out: bytes
+    err: bytes
+
+    def text(self):
+        """The output of a command that must have succeeded."""
+        assert self.status == 0, self.err.decode(errors="replace")
+        return self.out.decode().rstrip("\n")
+
+    def refused(self, *words):
+        """Asserts that SPACE itself refused, and that its message has all these words."""
+        message = self.err.decode(errors="replace").lower()
+        assert self.status == OWN_ERROR, message
+        for word in words:
+            assert word.lower() in message
+
+
+def finish(process, stdin=None):
+    out, err = process.communicate(stdin, timeout=PATIENCE)
+    return Result(process.returncode, out, err)
+
+
+class Cli:
+    def __init__(self, node, **identity):
+        self.node = node
+        self.identity = identity
+
+    def as_user(self, uid, groups=()):
+        self.node.tenants.add(uid)
+        return Cli(self.node, user=uid, group=uid, extra_groups=groups)
+
+    def start(self, *args, program="space", env=None, **popen):
+        """Starts a client with pipes. It ends with the test at the latest."""
+        if args[:1] in (("run",), ("create",)) and "--backend" not in args:
+            args = (args[0], "--backend", self.node.backend, *args[1:])
+        process = subprocess.Popen(
+            [self.node.bin / program, *args],
+            env={"PATH": "/usr/bin:/bin", "SPACE_ADDR": f"unix:{self.node.socket}", **(env or {})},
+            **{"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "cwd": "/", **self.identity, **popen},
+        )
+        self.node.clients.append(process)
+        return process
+
+    def __call__(self, *args, stdin=b"", **popen):
+        return finish(self.start(*args, **popen), stdin)
+
+    def admin(self, *args):
+        return self(*args, program="space-admin")
+
+    def json(self, *args, **popen):
+        return [json.loads(line) for line in self(*args, "--json", **popen).text().splitlines()]
+
+    def sh(self, script, *options, **popen):
+        """`space run` of a shell script."""
+        return self("run", *options, "--", "sh", "-c", script, **popen)
+
+    def create(self, *options):
+        return Session(self, self("create", *options).text())
+
+    def session_ids(self, *options):
+        return {session["id"] for session in self.json("ls", *options)}
+
+    def template_names(self):
+        return {template["name"] for template in self.json("template", "ls")}
+
+
+@dataclass
+class Session:
+    space: Cli
+    id: str
+
+    def exec(self, *argv, options=(), **popen):
+        return self.space("exec", *options, self.id, "--", *argv, **popen)
+
+    def sh(self, script, *options, **popen):
+        return self.exec("sh", "-c", script, options=options, **popen)
+
+    def start(self, script, *options, **popen):
+        return self.space.start("exec", *options, self.id, "--", "sh", "-c", script, **popen)
+
+    def start_ready(self, script, *options):
+        """Starts a script and waits for it to print the line `ready`."""
+        process = self.start(script, *options, bufsize=0)
+        assert process.stdout.readline() == b"ready\n"
+        return process
+
+    def background(self, script, *options):
+        """Returns the process's id."""
+        return self.sh(script, "-d", *options).text()
+
+    def logs(self, process, *options):
+        return self.space("logs", *options, self.id, process)
+
+    def inspect(self):
+        (description,) = self.space.json("inspect", self.id)
+        return description
+
+    def remove(self):
+        self.space("rm", self.id).text()
+
+    def answers(self):
+        return self.exec("echo", "here").text() == "here"
+
+    def count(self, command_line):
+        """How many processes in the sandbox have exactly this command line."""
+        script = 'for p in /proc/[0-9]*; do tr "\\0" " " <$p/cmdline; echo; done 2>/dev/null'
+        return [line.strip() for line in self.sh(script).text().splitlines()].count(command_line)
+
+    def await_count(self, command_line, count):
+        eventually(lambda: self.count(command_line) == count, f"{count} of `{command_line}`")

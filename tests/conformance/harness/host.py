@@ -1,0 +1,76 @@
+"""What can be seen of SPACE from the host's side."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+@dataclass
+class Process:
+    pid: int
+    status: dict
+    command_line: bytes
+
+    @property
+    def folder(self):
+        return Path("/proc", str(self.pid))
+
+
+def process(pid):
+    folder = Path("/proc", str(pid))
+    lines = (folder / "status").read_text(errors="replace").splitlines()
+    status = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    return Process(pid, status, (folder / "cmdline").read_bytes())
+
+
+def processes():
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # It has just ended.
+            found.append(process(int(name)))
+    return found
+
+
+def resident_bytes(pid):
+    return int(process(pid).status["VmRSS"].split()[0]) * 1024
+
+
+def guest_of(session):
+    """The PID 1 of a native sandbox."""
+    namespace = session.exec("readlink", "/proc/self/ns/pid").text()
+    for candidate in processes():
+        with contextlib.suppress(OSError):
+            is_first = candidate.status["NSpid"].split()[-1] == "1"
+            if is_first and os.readlink(candidate.folder / "ns/pid") == namespace:
+                return candidate
+    raise AssertionError(f"no process is the first of {namespace}")
+
+
+def _own_cgroups():
+    is_v2 = (CGROUPS / "cgroup.controllers").exists()
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if is_v2 and not controllers:
+            # A daemon moves its neighbours, this process among them, into that leaf.
+            yield CGROUPS / path.removesuffix("/space-host").lstrip("/")
+        elif not is_v2 and controllers:
+            yield CGROUPS / controllers / path.lstrip("/")
+
+
+def daemon_cgroups():
+    """The top cgroups of every daemon that this process started."""
+    found = (folder for parent in _own_cgroups() for folder in parent.glob("space-*"))
+    return {folder for folder in found if folder.name != "space-host"}
+
+
+def loop_devices(folder):
+    """The loop devices of files beneath `folder`."""
+    found = []
+    for backing in Path("/sys/block").glob("loop*/loop/backing_file"):
+        with contextlib.suppress(OSError):
+            if f"/{folder.name}/" in backing.read_text():
+                found.append(backing.parts[3])
+    return found

@@ -1,0 +1,150 @@
+"""A spaced with its own state folder."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import urllib.request
+from pathlib import Path
+
+from . import host
+from .cli import Cli, finish
+from .waiting import PATIENCE, eventually
+
+# Every daemon is started with this in its environment and in an open file: no sandbox may see it.
+PLANTED = "planted-by-the-test"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Node:
+    def __init__(self, folder, binaries, backend, config):
+        """`config` maps keys such as "warm_pool.max" to values."""
+        self.folder = folder
+        self.bin = binaries
+        self.backend = backend
+        self.state = folder / "state"
+        self.socket = self.state / "space.sock"
+        self.config = folder / "spaced.toml"
+        self.log = folder / "spaced.log"
+        self.metrics_port = free_port()
+        self.space = Cli(self)
+        self.clients = []
+        self.tenants = {0}
+        self.daemon = None
+        self.other_cgroups = host.daemon_cgroups()
+        settings = {
+            "metrics.listen": f"127.0.0.1:{self.metrics_port}",
+            "storage.headroom": "1G",
+            **config,
+        }
+        self.config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
+
+    def start(self):
+        planted = self.folder / PLANTED
+        planted.write_text(PLANTED)
+        with self.log.open("ab") as log, planted.open() as descriptor:
+            self.daemon = subprocess.Popen(
+                [self.bin / "spaced", "--state-dir", self.state, "--config", self.config],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "PLANTED": PLANTED},
+                pass_fds=[descriptor.fileno()],
+                start_new_session=True,
+            )
+        eventually(self._listens, "spaced to listen")
+
+    def _listens(self):
+        assert self.is_running(), self.log.read_text()
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self.socket)) == 0
+
+    def is_running(self):
+        return self.daemon is not None and self.daemon.poll() is None
+
+    def stop(self, how=signal.SIGTERM):
+        self.daemon.send_signal(how)
+        status = self.daemon.wait(PATIENCE)
+        assert status == (-how if how == signal.SIGKILL else 0), self.log.read_text()
+
+    def restart(self, how):
+        self.stop(how)
+        self.start()
+
+    def try_another_daemon(self, *args):
+        return finish(self.space.start(*args, program="spaced"))
+
+    def own_processes(self):
+        """spaced, and what it forked outside any sandbox."""
+        return [p for p in host.processes() if bytes(self.state) in p.command_line]
+
+    def launcher(self):
+        children = (p for p in host.processes() if p.status["PPid"] == str(self.daemon.pid))
+        (found,) = (p for p in children if p.status["Name"] == "space-launcher")
+        return found
+
+    def in_pool(self, folder):
+        return os.listdir(Path(self.launcher().folder, "root/pool", folder))
+
+    def metrics_text(self):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://127.0.0.1:{self.metrics_port}/metrics", timeout=PATIENCE) as page:
+            return page.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the series of that name that have these labels."""
+        series = (line.rpartition(" ") for line in self.metrics_text().splitlines())
+        return sum(
+            float(value)
+            for key, _, value in series
+            if key.partition("{")[0] == name and all(f'{k}="{v}"' in key for k, v in labels.items())
+        )
+
+    def actors(self, kind=None):
+        tree = self.space.json("tree", program="space-admin")
+        return [actor for actor in tree if kind in (None, actor["kind"])]
+
+    def remove_sessions(self):
+        """Ends the test's clients and every tenant's sessions."""
+        for client in self.clients:
+            with contextlib.suppress(BrokenPipeError), client:
+                client.kill()
+        for space in (self.space.as_user(uid) for uid in list(self.tenants)):
+            eventually(lambda space=space: _remove_all(space), "the sessions to go")
+        self.clients.clear()
+
+    def close(self):
+        """Removes everything, and asserts that nothing of the node remains on the host."""
+        crashed = not self.is_running()
+        try:
+            if crashed:
+                self.start()
+            self.remove_sessions()
+            self.stop()
+        finally:
+            self.daemon.kill()
+            self.daemon.wait()
+        eventually(lambda: not self.own_processes(), "the launcher to end")
+        assert host.daemon_cgroups() <= self.other_cgroups
+        eventually(lambda: not host.loop_devices(self.folder), "the loop device to go")
+        shutil.rmtree(self.state)
+        assert not crashed, f"spaced was not running:\n{self.log.read_text()}"
+
+
+def _remove_all(space):
+    listed = space("ls", "--json")
+    if listed.status != 0:
+        assert space.identity["user"] != 0, listed.err  # Others may never have been admitted.
+        return True
+    ids = [json.loads(line)["id"] for line in listed.out.splitlines()]
+    if ids:
+        space("rm", *ids)  # A `run`'s session may go by itself first.
+    return not ids

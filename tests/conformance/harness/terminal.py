@@ -1,0 +1,49 @@
+"""A client on a terminal of the test's."""
+
+import fcntl
+import os
+import select
+import struct
+import termios
+
+from .waiting import PATIENCE
+
+
+class Terminal:
+    def __init__(self):
+        self.master, self.slave = os.openpty()
+        self.unread = b""
+        self.resize(24, 80)
+
+    def close(self):
+        os.close(self.master)
+        os.close(self.slave)
+
+    def start(self, space, *args):
+        return space.start(
+            *args,
+            stdin=self.slave,
+            stdout=self.slave,
+            stderr=self.slave,
+            env={"TERM": "xterm"},
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        )
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def modes(self):
+        return termios.tcgetattr(self.slave)
+
+    def type(self, keys):
+        os.write(self.master, keys)
+
+    def expect(self, text):
+        """Reads through `text`, and returns what came before it."""
+        while text not in self.unread:
+            ready, _, _ = select.select([self.master], [], [], PATIENCE)
+            assert ready, f"the terminal shows {self.unread!r}, not {text!r}"
+            self.unread += os.read(self.master, 65536)
+        before, _, self.unread = self.unread.partition(text)
+        return before

@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# Things that the checks fetch or make once, and keep outside the checkout. Each function prints a
+# path, and needs the network only the first time.
+
+# shellcheck source=config/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../config/common.sh"
+shopt -s inherit_errexit
+
+cache=${SPACE_TEST_CACHE:-/var/cache/space-tests}
+
+# cached NAME COMMAND...: the command gets one more argument, the path to make.
+cached() {
+  local path=$cache/$1
+  shift
+  if [[ ! -e $path ]]; then
+    mkdir -p "$cache"
+    rm -rf "$path.new"
+    "$@" "$path.new" >&2
+    mv "$path.new" "$path"
+  fi
+  echo "$path"
+}
+
+digest_of() { cat "$@" | sha256sum | cut -c 1-12; }
+
+# template_tarball RECIPE
+template_tarball() {
+  local recipe=$1 key
+  [[ $recipe == */* ]] || recipe=$repository/config/recipes/$recipe
+  key=$(digest_of "$recipe" "$repository"/config/{make-template,recipes/*})
+  cached "${1##*/}-$key.tar" "$repository/config/make-template" "$1"
+}
+
+# Unpacking a package, unlike installing it, starts no service and changes no boot loader.
+unpack_package() {
+  local package=$1 folder=$2
+  update_package_lists
+  # Such as linux-image-cloud-amd64, which only points at the current kernel.
+  if [[ $package == linux-image-* ]]; then
+    package=$(apt-cache depends "$package" | awk '$1 == "Depends:" && !seen++ { print $2 }')
+  fi
+  mkdir "$folder"
+  (cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download "$package")
+  dpkg-deb --extract "$folder"/*.deb "$folder"
+  rm "$folder"/*.deb
+}
+
+promtool_folder() {
+  local folder
+  folder=$(cached prometheus unpack_package prometheus)
+  echo "$folder/usr/bin"
+}
+
+kernel_folder() { cached kernel unpack_package linux-image-cloud-amd64; }
+
+pip_install() {
+  /usr/bin/python3 -m venv "$2.venv"
+  "$2.venv/bin/pip" install --quiet --target "$2" --requirement "$1"
+  rm -r "$2.venv"
+}
+
+# Debian 12 has no ruff. The folder goes on PYTHONPATH.
+python_linters() {
+  local requirements=$repository/tests/lint/requirements.txt
+  cached "linters-$(digest_of "$requirements")" pip_install "$requirements"
+}
