@@ -1,0 +1,8 @@
+space_library(space_cli . space_client)
+# These two hold the large header-only libraries, and nothing in them is hot.
+set_source_files_properties(command_line.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+# Static, because loading shared libraries takes longer than starting a sandbox.
+add_executable(space main.cpp)
+target_link_libraries(space PRIVATE space_cli)
+target_link_options(space PRIVATE -static)

@@ -1,0 +1,24 @@
+// The node's answers, in words and tables.
+#pragma once
+
+#include "messages/result.hpp"
+#include "runtime/cli/table.hpp"
+
+namespace space::cli {
+
+template <class Item>
+using list_of = google::protobuf::RepeatedPtrField<Item>;
+
+/// Quoted where a shell would need it.
+std::string shell_words(const std::vector<std::string>& words);
+
+/// "running" or "exited".
+std::string_view state_of(const pb::Process& process);
+
+table session_table(const list_of<pb::Session>& sessions);
+table session_details(const pb::Session& session);
+table process_table(const list_of<pb::Process>& processes);
+table template_table(const list_of<pb::Template>& templates);
+table check_table(const list_of<pb::Check>& checks);
+
+}  // namespace space::cli

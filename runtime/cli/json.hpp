@@ -1,0 +1,16 @@
+// The output of --json. Only json.cpp sees nlohmann-json, which is slow to compile.
+#pragma once
+
+#include <string>
+
+#include "messages/api.pb.h"
+
+namespace space::cli {
+
+/// One object and a newline, in ASCII. Bytes that are not UTF-8 become U+FFFD.
+std::string json_line(const pb::Session& session);
+std::string json_line(const pb::Process& process);
+std::string json_line(const pb::Template& entry);
+std::string json_line(const pb::Check& check);
+
+}  // namespace space::cli

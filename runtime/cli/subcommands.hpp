@@ -1,0 +1,36 @@
+// To add a subcommand, declare it here and give it a row in subcommands.cpp. Only the chosen one
+// sets anything up, so more of them do not slow the start.
+#pragma once
+
+#include "runtime/cli/command_line.hpp"
+#include "runtime/cli/exit_status.hpp"
+
+namespace space::cli {
+
+/// Picks the subcommand that the first word names.
+exit_status space_main(const invocation& call);
+
+exit_status run_main(const invocation& call);
+exit_status create_main(const invocation& call);
+
+exit_status exec_main(const invocation& call);
+exit_status shell_main(const invocation& call);
+
+exit_status ps_main(const invocation& call);
+exit_status logs_main(const invocation& call);
+exit_status attach_main(const invocation& call);
+exit_status kill_main(const invocation& call);
+
+exit_status cp_main(const invocation& call);
+
+exit_status ls_main(const invocation& call);
+exit_status inspect_main(const invocation& call);
+exit_status rm_main(const invocation& call);
+
+exit_status template_import_main(const invocation& call);
+exit_status template_ls_main(const invocation& call);
+exit_status template_rm_main(const invocation& call);
+
+exit_status doctor_main(const invocation& call);
+
+}  // namespace space::cli
