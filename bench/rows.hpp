@@ -1,0 +1,20 @@
+// Each row measures one piece of work and prints its lines. main.cpp gives them their names.
+#pragma once
+
+#include "bench/testbed.hpp"
+
+namespace space::bench {
+
+result<> exec_row(testbed& bed);
+result<> create_row(testbed& bed);
+result<> run_row(testbed& bed);
+result<> cold_row(testbed& bed);
+
+result<> sustained_row(testbed& bed);
+
+result<> output_row(testbed& bed);
+result<> copy_row(testbed& bed);
+
+result<> idle_row(testbed& bed);
+
+}  // namespace space::bench

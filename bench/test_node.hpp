@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+
+#include "bench/process.hpp"
+#include "bench/sampling.hpp"
+#include "runtime/client/client.hpp"
+
+namespace space::bench {
+
+/// A spaced of our own, with a default template. It is stopped when destroyed.
+class test_node {
+ public:
+  /// `config` is TOML. Only one node at a time can leave the metrics on their default port.
+  static result<std::unique_ptr<test_node>> start(const std::string& spaced_path,
+                                                  const std::string& state_folder,
+                                                  const std::string& config,
+                                                  const std::string& rootfs_tarball);
+  test_node(pid_t pid, std::string state_folder)
+      : pid_(pid), state_folder_(std::move(state_folder)) {}
+  test_node(const test_node&) = delete;
+  test_node& operator=(const test_node&) = delete;
+  ~test_node();
+
+  std::string address() const;
+  result<client> connect() const { return client::connect(address()); }
+
+  /// Of spaced and the launcher's processes.
+  result<seconds> cpu_time() const;
+
+  /// Until only the warm pool's sandboxes are left, and btrfs has cleaned up after the others.
+  result<> wait_for_clean_up() const;
+
+  result<> remove_all_sessions() const;
+
+ private:
+  result<> wait_until_ready();
+
+  pid_t pid_;
+  std::string state_folder_;
+};
+
+/// From the metrics on the default port.
+result<pool_claims> claims_in_metrics();
+
+}  // namespace space::bench

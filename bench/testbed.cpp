@@ -1,0 +1,63 @@
+#include "bench/testbed.hpp"
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "runtime/os/files.hpp"
+#include "runtime/os/text.hpp"
+#include "runtime/os/units.hpp"
+
+namespace space::bench {
+
+testbed::testbed(settings chosen)
+    : settings_(std::move(chosen)),
+      binaries_(std::filesystem::read_symlink("/proc/self/exe").parent_path()) {}
+
+result<test_node*> testbed::node() {
+  if (!node_) {
+    node_ = SPACE_TRY(another_node("node", ""));
+    ::setenv("SPACE_ADDR", node_->address().c_str(), 1);
+  }
+  return node_.get();
+}
+
+result<std::unique_ptr<test_node>> testbed::another_node(const std::string& name,
+                                                         const std::string& config) {
+  return test_node::start(binaries_ + "/spaced", path(name), config, settings_.rootfs_tarball);
+}
+
+result<program> testbed::peer(const std::string& name) {
+  if (settings_.peers_left_out.contains(name.substr(0, name.find('-')))) return program();
+  if (!peers_.contains(name)) {
+    os::pipe_ends pipe = SPACE_TRY(os::make_pipe());
+    const pid_t script = SPACE_TRY(
+        spawn({settings_.peer_script, name, settings_.work_folder, settings_.rootfs_tarball},
+              pipe.write.get()));
+    pipe.write.reset();
+    const std::string lines = SPACE_TRY(os::read_all(pipe.read.get(), mebibyte));
+    SPACE_TRY(wait_for(script, "the set-up of " + name));
+    for (const std::string_view word : split(lines, "\n")) peers_[name].emplace_back(word);
+  }
+  return peers_[name];
+}
+
+result<> run_true(client& node, const std::string& session) {
+  pb::Exec request;
+  request.add_argv("/bin/true");
+  request.set_no_input(true);
+  const pb::Exit exit = SPACE_TRY(SPACE_TRY(node.exec(session, request)).finish()).exit;
+  if (exit.status() == 0) return {};
+  return fail(code::INTERNAL, "/bin/true ended with ", exit.status(), ": ", exit.message());
+}
+
+result<std::string> create_and_run(client& node, pb::Lifetime lifetime, pool_claims& claims) {
+  pb::CreateSession request;
+  request.set_lifetime(lifetime);
+  const pb::Session session = SPACE_TRY(node.create(request));
+  claims.hits += session.from_warm_pool() ? 1 : 0;
+  ++claims.total;
+  SPACE_TRY(run_true(node, session.id()));
+  return session.id();
+}
+
+}  // namespace space::bench

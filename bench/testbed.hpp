@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "bench/test_node.hpp"
+
+namespace space::bench {
+
+struct settings {
+  std::string work_folder;
+  std::string rootfs_tarball;
+  std::string peer_script;
+  bool is_short = false;
+  std::set<std::string> peers_left_out;
+};
+
+/// SPACE and its peers on one root filesystem. Each is set up when a row first asks for it.
+class testbed {
+ public:
+  explicit testbed(settings chosen);
+
+  bool is_short() const { return settings_.is_short; }
+  std::string path(std::string_view name) const { return concat(settings_.work_folder, '/', name); }
+
+  /// With the default config. `space` talks to it.
+  result<test_node*> node();
+  result<std::unique_ptr<test_node>> another_node(const std::string& name,
+                                                  const std::string& config);
+  program space() const { return {binaries_ + "/space"}; }
+
+  /// How the peer that bench/peers calls `name` is started. Empty if it is left out.
+  result<program> peer(const std::string& name);
+
+ private:
+  settings settings_;
+  std::string binaries_;
+  std::unique_ptr<test_node> node_;
+  std::map<std::string, program> peers_;
+};
+
+/// Runs /bin/true through the client library.
+result<> run_true(client& node, const std::string& session);
+
+/// Creates a session, runs its first command, and counts the claim. Returns the session's id.
+result<std::string> create_and_run(client& node, pb::Lifetime lifetime, pool_claims& claims);
+
+}  // namespace space::bench
