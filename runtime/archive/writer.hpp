@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "runtime/archive/header.hpp"
+#include "runtime/archive/stream.hpp"
+
+struct archive;
+
+namespace space::archive {
+
+struct extent {
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+/// Encodes a pax tar stream. Without `finish` the stream has no end marker, so a reader can tell.
+class writer {
+ public:
+  explicit writer(sink output);
+  writer(const writer&) = delete;
+  writer& operator=(const writer&) = delete;
+  ~writer();
+
+  /// Starts an entry. For a file with holes, `extents` says where its data is.
+  result<> add(const header& entry, std::span<const extent> extents = {});
+
+  /// The current file's data, in order.
+  result<> write(uint64_t offset, std::string_view data);
+
+  result<> finish();
+
+ private:
+  result<> collect(std::string_view data);
+  result<> flush();
+  result<> check(int64_t status) const;
+
+  sink output_;
+  std::string pending_;
+  uint64_t offset_ = 0;
+  std::optional<error> stopped_;
+  std::unique_ptr<::archive, int (*)(::archive*)> handle_;
+};
+
+}  // namespace space::archive

@@ -1,0 +1,138 @@
+#include "runtime/client/copy_git_guard.hpp"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "runtime/client/copy_git.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space {
+namespace {
+
+namespace fs = std::filesystem;
+using archive::join;
+using archive::name_of;
+using archive::parent_of;
+
+/// In a git folder. `commondir` says where the configuration is, and a rebase's list of steps may
+/// hold commands.
+constexpr std::array setting_names{"config", "config.worktree", "hooks", "commondir",
+                                   "rebase-merge"};
+
+/// As a filesystem that ignores case, or trailing dots and spaces, would read the name.
+std::string folded(std::string_view name) {
+  return lower_case(name.substr(0, name.find_last_not_of(". ") + 1));
+}
+
+bool is_dot_git(std::string_view name) { return folded(name) == ".git" || folded(name) == "git~1"; }
+
+/// Unicode folding and FAT's short names give a file other names, of kinds that git never uses.
+bool may_mean_setting(std::string_view name) {
+  const auto is_unusual = [](unsigned char letter) { return letter == '~' || letter >= 0x80; };
+  return std::ranges::find(setting_names, folded(name)) != setting_names.end() ||
+         std::ranges::any_of(name, is_unusual);
+}
+
+bool is_within(std::string_view path, std::string_view folder) {
+  return path.starts_with(folder) &&
+         (path.size() == folder.size() || folder.ends_with('/') || path[folder.size()] == '/');
+}
+
+/// The hooks and configuration files of the repository around `folder`, which core.hooksPath,
+/// includes and links may have put among its ordinary files.
+std::set<std::string> paths_named_by_repository(const std::string& folder) {
+  const std::string answer =
+      ask_git(folder, {"rev-parse", "--path-format=absolute", "--git-path", "hooks"});
+  if (answer.empty()) return {};
+  const fs::path hooks = answer.substr(0, answer.size() - 1);
+  std::set<fs::path> paths{hooks};
+  for (const std::string& name :
+       os::list_folder(AT_FDCWD, hooks).value_or(std::vector<std::string>())) {
+    std::error_code not_a_link;
+    paths.insert(hooks / fs::read_symlink(hooks / name, not_a_link));
+  }
+
+  // Git gives these paths from the top of the work tree.
+  const fs::path top = fs::path(folder) / trim(ask_git(folder, {"rev-parse", "--show-cdup"}));
+  const std::string origins =
+      ask_git(folder, {"config", "--list", "--show-origin", "--name-only", "-z"});
+  constexpr std::string_view prefix = "file:";
+  for (const std::string_view origin : split(origins, std::string_view("\0", 1))) {
+    if (origin.starts_with(prefix)) paths.insert(top / origin.substr(prefix.size()));
+  }
+
+  std::set<std::string> resolved;
+  for (const fs::path& path : paths) {
+    std::error_code problem;
+    const fs::path real = fs::weakly_canonical(path, problem);
+    if (!problem) resolved.insert(lower_case(real.native()));
+  }
+  return resolved;
+}
+
+}  // namespace
+
+git_guard::git_guard(int staging, std::string destination, const std::string& top)
+    : staging_(staging),
+      destination_(std::move(destination)),
+      repository_folder_(join(destination_, top)) {
+  std::error_code absent;
+  if (!fs::is_directory(repository_folder_, absent)) repository_folder_ = destination_;
+}
+
+bool git_guard::forbids(const archive::tree_entry& change) {
+  const std::string path = join(destination_, change.path);
+  if (awakens_settings(path)) return true;
+  if (S_ISDIR(change.status.st_mode)) return false;
+  const bool is_users_config =
+      folded(change.name) == ".gitconfig" || lower_case(path).ends_with("/.config/git/config");
+  // A `.git` that is a file or a link says where the configuration is.
+  return is_users_config || is_dot_git(change.name) ||
+         is_setting(path, S_ISLNK(change.status.st_mode)) || is_named_by_repository(path);
+}
+
+bool git_guard::exists(const std::string& path, moment when) const {
+  if (os::exists(AT_FDCWD, path)) return true;
+  if (when == moment::before || !is_within(path, destination_)) return false;
+  return os::exists(staging_, "./" + path.substr(destination_.size()));
+}
+
+// Git takes any folder of this shape for a repository: a bare one, a submodule's, a work tree's.
+bool git_guard::is_git_folder(const std::string& path, moment when) const {
+  const auto has = [&](const char* name) { return exists(concat(path, '/', name), when); };
+  return is_dot_git(name_of(path)) ||
+         (has("HEAD") && (has("commondir") || (has("objects") && has("refs"))));
+}
+
+// One copy could write a harmless `config`, and the next make a repository around it.
+bool git_guard::awakens_settings(const std::string& path) const {
+  const std::string name = folded(name_of(path));
+  if (name != "head" && name != "objects" && name != "refs") return false;
+  const std::string folder = parent_of(path);
+  const auto is_there = [&](const char* setting) {
+    return exists(concat(folder, '/', setting), moment::before);
+  };
+  return is_git_folder(folder, moment::after) && !is_git_folder(folder, moment::before) &&
+         std::ranges::any_of(setting_names, is_there);
+}
+
+// Any link in a git folder counts, since git would write its own files through it.
+bool git_guard::is_setting(const std::string& path, bool is_link) const {
+  for (std::string part = path; !part.empty(); part = parent_of(part)) {
+    if (!is_link && !may_mean_setting(name_of(part))) continue;
+    if (is_git_folder(parent_of(part), moment::after)) return true;
+  }
+  return false;
+}
+
+// A file or link in place of one of the folders on the way counts too.
+bool git_guard::is_named_by_repository(const std::string& path) {
+  if (!named_paths_) named_paths_ = paths_named_by_repository(repository_folder_);
+  const std::string wanted = lower_case(path);
+  return std::ranges::any_of(*named_paths_, [&](const std::string& named) {
+    return is_within(wanted, named) || is_within(named, wanted);
+  });
+}
+
+}  // namespace space

@@ -1,0 +1,65 @@
+#include "runtime/client/copy_secrets.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/client/copy_git.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space {
+namespace {
+
+constexpr size_t max_key_bytes = 32 << 10;
+
+bool ends_with_any(std::string_view name, std::initializer_list<std::string_view> endings) {
+  return std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); });
+}
+
+bool is_env_file(std::string_view name) {
+  if (ends_with_any(name, {".example", ".sample", ".template", ".dist"})) return false;
+  return name.ends_with(".env") || name.starts_with(".env.");
+}
+
+bool has_key_name(std::string_view name) {
+  constexpr std::array ssh_names{"id_rsa",     "id_dsa",      "id_ecdsa",
+                                 "id_ed25519", "id_ecdsa_sk", "id_ed25519_sk"};
+  return std::ranges::find(ssh_names, name) != ssh_names.end() ||
+         ends_with_any(name, {".key", ".p12", ".pfx", ".ppk"});
+}
+
+/// A file that is a key, and not a program or a manual that quotes one.
+bool has_key_contents(std::string_view name, int fd) {
+  std::array<char, max_key_bytes> buffer;
+  const ssize_t count = ::pread(fd, buffer.data(), buffer.size(), 0);
+  const std::string_view text = trim({buffer.data(), count < 0 ? 0 : static_cast<size_t>(count)});
+  const auto has = [text](std::string_view part) { return text.find(part) != text.npos; };
+  if (text.starts_with('{')) return has("\"private_key\"") && has("PRIVATE KEY-----");
+  const bool is_pem = name.ends_with(".pem") || text.starts_with("-----BEGIN ");
+  return is_pem && (has("PRIVATE KEY-----") || has("PRIVATE KEY BLOCK-----"));
+}
+
+}  // namespace
+
+std::optional<std::string_view> secret_finder::untracked_secret(const archive::tree_entry& file,
+                                                                int fd) {
+  // A branch may be called "fix.env", and the repository is broken without it.
+  if (concat('/', file.path).find("/.git/") != std::string::npos) return std::nullopt;
+  const std::string name = lower_case(file.name);
+  const bool is_env = is_env_file(name);
+  const bool is_secret = is_env || has_key_name(name) || has_key_contents(name, fd);
+  if (!is_secret || is_tracked(file)) return std::nullopt;
+  return is_env ? "a .env file" : "a private key";
+}
+
+// Asked in the file's own folder, so that a submodule or a nested repository answers for itself.
+bool secret_finder::is_tracked(const archive::tree_entry& file) {
+  const auto [known, is_new] = tracked_by_folder_.try_emplace(archive::parent_of(file.path));
+  if (is_new) {
+    const std::string listing =
+        ask_git(archive::join(root_path_, known->first), {"ls-files", "-z", "--", ":(glob)*"});
+    for (const auto name : split(listing, std::string_view("\0", 1))) known->second.emplace(name);
+  }
+  return known->second.contains(file.name);
+}
+
+}  // namespace space

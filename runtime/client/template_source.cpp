@@ -1,0 +1,33 @@
+#include "runtime/client/template_source.hpp"
+
+#include "runtime/client/template_source_kind.hpp"
+
+namespace space {
+
+result<pb::Template> import_template(
+    client& node, const std::string& name, const std::string& source, const pb::Defaults& overrides,
+    const std::function<void(uint64_t done, uint64_t total)>& on_progress) {
+  layer_feed feed = SPACE_TRY(open_template_source(source));
+  feed.request.set_name(name);
+  feed.request.mutable_defaults()->MergeFrom(overrides);
+  command upload = SPACE_TRY(node.import_template(feed.request));
+
+  uint64_t sent_bytes = 0;
+  std::optional<error> refusal;
+  const result<> sent = feed.send([&](std::string_view data) -> result<> {
+    const result<bool> taken = upload.write(data);
+    if (!taken) refusal = taken.error();
+    if (!taken.value_or(false)) return fail(code::PROTOCOL, "the node stopped reading");
+    if (on_progress) on_progress(sent_bytes += data.size(), feed.total_bytes);
+    return {};
+  });
+  if (refusal) return failure(*refusal);
+  SPACE_TRY(sent);
+
+  SPACE_TRY(upload.finish());
+  const pb::Reply reply = upload.reply().value_or(pb::Reply());
+  if (!reply.has_template_info()) return fail(code::PROTOCOL, "the node named no template");
+  return reply.template_info();
+}
+
+}  // namespace space
