@@ -103,3 +103,16 @@ def test_git_and_dpkg_work(debian):
         cat /opt/file /tmp/clone/opt/file
     """
     assert debian.sh(script).text() == "packed\npacked"
+
+
+def test_different_files_never_share_an_inode_number(debian):
+    program = """
+import os
+for number in range(5000):
+    open(f"/etc/new-{number}", "w").close()
+paths = [os.path.join(top, name) for root in ["/etc", "/usr"] for top, _, names in os.walk(root)
+         for name in names]
+ids = [(s.st_dev, s.st_ino) for s in map(os.lstat, paths) if s.st_nlink == 1]
+print(len(ids) - len(set(ids)))
+"""
+    assert debian.exec("python3", "-c", program).text() == "0"
