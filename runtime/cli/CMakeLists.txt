@@ -5,4 +5,5 @@ set_source_files_properties(command_line.cpp json.cpp PROPERTIES COMPILE_OPTIONS
 # Static, because loading shared libraries takes longer than starting a sandbox.
 add_executable(space main.cpp)
 target_link_libraries(space PRIVATE space_cli)
-target_link_options(space PRIVATE -static)
+# Keeping the start-up code together saves a dozen page faults.
+target_link_options(space PRIVATE -static -Wl,-z,keep-text-section-prefix)

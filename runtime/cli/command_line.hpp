@@ -9,9 +9,11 @@
 
 #include "messages/result.hpp"
 
-namespace CLI {  // NOLINT(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming): CLI11's names
+namespace CLI {
 class App;
 }
+// NOLINTEND(readability-identifier-naming)
 
 namespace space::cli {
 
