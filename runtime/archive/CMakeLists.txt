@@ -1,5 +1,9 @@
-# A static link takes only the objects that it uses, so space-guest carries no decompressor.
-space_library(space_archive . space_os archive z zstd lzma bz2)
+space_library(space_archive . space_os archive)
 
-# What runtime/client needs besides. Nettle's SHA-256 adds kilobytes to `space`, OpenSSL's megabytes.
-set(SPACE_CLIENT_ARCHIVE_LIBRARIES nettle CACHE INTERNAL "")
+# Only those that call `decompress` link these. space-guest does not, since liblzma would add a
+# constructor to each of its starts.
+add_library(space_decompressors INTERFACE)
+target_link_libraries(space_decompressors INTERFACE space_archive z zstd lzma bz2)
+
+# Nettle's SHA-256 adds kilobytes to the static `space`, where OpenSSL's would add megabytes.
+set(SPACE_CLIENT_ARCHIVE_LIBRARIES space_decompressors nettle CACHE INTERNAL "")

@@ -4,13 +4,14 @@
 #include <archive_entry.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace space::archive {
 namespace {
 
 constexpr std::string_view damaged = "the tar archive is damaged or cut short";
-constexpr int64_t record_bytes = 512;
+constexpr uint64_t record_bytes = 512;
 
 /// libarchive keeps a sparse file's whole map in memory, however long it is.
 constexpr size_t max_header_bytes = 8 << 20;
@@ -65,20 +66,21 @@ header header_of(archive_entry* entry) {
 }  // namespace
 
 reader::reader(source input, options chosen)
-    : input_(observe(std::move(input),
-                     [this](std::string_view block) { return count_header_bytes(block.size()); }),
-             std::move(chosen.skip)),
+    : input_([this, input = std::move(input)] { return supply(input); }, std::move(chosen.skip)),
       needs_end_marker_(chosen.needs_end_marker) {
   archive_read_support_format_tar(input_.get());
 }
 
-result<> reader::count_header_bytes(size_t count) {
-  if (!header_bytes_) return {};
-  if (*header_bytes_ > max_header_bytes) {
+result<std::string_view> reader::supply(const source& input) {
+  if (header_bytes_ > max_header_bytes) {
     return fail(code::LIMIT, "a tar header is over ", max_header_bytes, " bytes");
   }
-  *header_bytes_ += count;
-  return {};
+  const std::string_view block = SPACE_TRY(input());
+  if (header_bytes_) *header_bytes_ += block.size();
+  supplied_bytes_ += block.size();
+  if (!block.empty() || needs_end_marker_ || std::exchange(is_padded_, true)) return block;
+  static constexpr std::array<char, record_bytes> zeros{};
+  return std::string_view(zeros.data(), -supplied_bytes_ % record_bytes);
 }
 
 result<std::optional<header>> reader::next() {
@@ -119,6 +121,7 @@ result<reader::piece> reader::read() {
   const int status = archive_read_data_block(input_.get(), &data, &size, &offset);
   if (status == ARCHIVE_EOF) return piece{};
   if (status != ARCHIVE_OK) return input_.problem(damaged);
+  if (is_padded_ && position() + size > supplied_bytes_) return fail(code::INVALID, damaged);
   return piece{static_cast<uint64_t>(offset), {static_cast<const char*>(data), size}};
 }
 

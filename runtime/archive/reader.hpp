@@ -11,8 +11,8 @@ namespace space::archive {
 class reader {
  public:
   struct options {
-    /// Only the end marker tells a whole archive from one cut between two entries. Some image
-    /// builders omit it, and there a digest does the same job.
+    /// Only the end marker tells a whole archive from one cut between two entries. `umoci insert`
+    /// omits it, and the last file's padding too, but there a digest does the same job.
     bool needs_end_marker = true;
     libarchive_input::skipper skip;
   };
@@ -38,12 +38,14 @@ class reader {
   uint64_t position() const;
 
  private:
-  result<> count_header_bytes(size_t count);
+  result<std::string_view> supply(const source& input);
 
   libarchive_input input_;
   bool needs_end_marker_;
   bool is_open_ = false;
   bool has_ended_ = false;
+  bool is_padded_ = false;
+  uint64_t supplied_bytes_ = 0;
   std::optional<size_t> header_bytes_;  // Set while a header is being parsed.
   std::optional<header> peeked_;
 };

@@ -257,7 +257,8 @@ result<> unpacker::write_data(int fd, const header& entry, reader& input) {
     const uint64_t first_new_block = std::max(blocks_up_to(end), offset / disk_block_bytes);
     bytes_ += (blocks_up_to(offset + data.size()) - first_new_block) * disk_block_bytes;
     if (bytes_ > options_.max_bytes) {
-      return fail(code::LIMIT, "the files take more than ", format_size(options_.max_bytes));
+      return fail(code::LIMIT, "the files take more than the limit of ",
+                  format_size(options_.max_bytes));
     }
     if (offset != end) SPACE_SYS(::lseek(fd, static_cast<off_t>(offset), SEEK_SET), "seek");
     SPACE_TRY(os::write_all(fd, data));

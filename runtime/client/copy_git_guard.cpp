@@ -39,29 +39,45 @@ bool is_within(std::string_view path, std::string_view folder) {
          (path.size() == folder.size() || folder.ends_with('/') || path[folder.size()] == '/');
 }
 
-/// The hooks and configuration files of the repository around `folder`, which core.hooksPath,
-/// includes and links may have put among its ordinary files.
-std::set<std::string> paths_named_by_repository(const std::string& folder) {
+/// The hooks folder, and what its links point at.
+std::set<fs::path> hook_paths(const std::string& folder) {
   const std::string answer =
       ask_git(folder, {"rev-parse", "--path-format=absolute", "--git-path", "hooks"});
   if (answer.empty()) return {};
   const fs::path hooks = answer.substr(0, answer.size() - 1);
   std::set<fs::path> paths{hooks};
-  for (const std::string& name :
-       os::list_folder(AT_FDCWD, hooks).value_or(std::vector<std::string>())) {
+  for (const auto& name : os::list_folder(AT_FDCWD, hooks).value_or(std::vector<std::string>())) {
     std::error_code not_a_link;
     paths.insert(hooks / fs::read_symlink(hooks / name, not_a_link));
   }
+  return paths;
+}
 
-  // Git gives these paths from the top of the work tree.
+/// The files that settings come from, and those that they include, which may not exist yet.
+std::set<fs::path> config_paths(const std::string& folder) {
+  // Origins are given from the top of the work tree, each followed by "KEY\nVALUE".
   const fs::path top = fs::path(folder) / trim(ask_git(folder, {"rev-parse", "--show-cdup"}));
-  const std::string origins =
-      ask_git(folder, {"config", "--list", "--show-origin", "--name-only", "-z"});
+  const std::string listing = ask_git(folder, {"config", "--list", "--show-origin", "-z"});
+  const auto fields = split(listing, std::string_view("\0", 1));
   constexpr std::string_view prefix = "file:";
-  for (const std::string_view origin : split(origins, std::string_view("\0", 1))) {
-    if (origin.starts_with(prefix)) paths.insert(top / origin.substr(prefix.size()));
+  std::set<fs::path> paths;
+  for (size_t index = 0; index + 1 < fields.size(); index += 2) {
+    if (!fields[index].starts_with(prefix)) continue;
+    const fs::path origin = top / fields[index].substr(prefix.size());
+    paths.insert(origin);
+    const auto setting = split(fields[index + 1], "\n");
+    if (setting.size() == 2 && setting[0].starts_with("include") && setting[0].ends_with(".path")) {
+      paths.insert(origin.parent_path() / setting[1]);
+    }
   }
+  return paths;
+}
 
+/// The hooks and configuration of the repository around `folder`, which core.hooksPath, includes
+/// and links may have put among its ordinary files.
+std::set<std::string> paths_named_by_repository(const std::string& folder) {
+  std::set<fs::path> paths = hook_paths(folder);
+  if (!paths.empty()) paths.merge(config_paths(folder));
   std::set<std::string> resolved;
   for (const fs::path& path : paths) {
     std::error_code problem;

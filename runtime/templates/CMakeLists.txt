@@ -1,1 +1,1 @@
-space_library(space_templates . space_archive crypto)
+space_library(space_templates . space_decompressors crypto)

@@ -193,6 +193,23 @@ TEST_F(archives, limits_count_unlisted_folders_and_whole_blocks) {
   EXPECT_EQ(unpack(two_files, {.max_bytes = 8192}), "ok");
 }
 
+TEST_F(archives, a_map_of_holes_cannot_take_unbounded_memory) {
+  const auto unpack_with_holes = [this](uint64_t count) {
+    std::vector<archive::extent> extents;
+    for (uint64_t index = 1; index <= count; ++index) extents.push_back({2 * index, 0});
+    std::string stream;
+    archive::writer out(append_to(stream));
+    expect_ok(out.add({.path = "holes", .size = 2 * count}, extents));
+    expect_ok(out.finish());
+    save("holes.tar", stream);
+    const auto stored = archive::open_for_packing("holes.tar").value();
+    archive::reader input(archive::read_from(stored.get()));
+    return outcome(archive::unpacker(root(), {}).unpack(input));
+  };
+  EXPECT_EQ(unpack_with_holes(100'000), "ok");
+  EXPECT_THAT(unpack_with_holes(1'000'000), HasSubstr("a tar header is over"));
+}
+
 TEST_F(archives, each_compression_is_undone_and_checked) {
   const std::string plain = shell("head -c 600000 /dev/urandom | tee plain");
   for (const std::string tool : {"gzip", "zstd", "xz", "bzip2"}) {

@@ -111,7 +111,7 @@ TEST_F(copying, out_of_an_ordinary_repository_needs_no_force) {
 TEST_F(copying, out_needs_force_for_what_git_would_run) {
   git("git init; git init nested; git init --bare bare; git init --bare .git/modules/a/b;"
       "git config core.hooksPath tools/hooks; git config include.path ../shared.ini;"
-      "printf '[a]\\nb=c' > shared.ini; mkdir -p tools/hooks idle; touch idle/config;"
+      "mkdir -p tools/hooks idle; touch idle/config;"
       "ln -s ../check tools/hooks/pre-push; printf x > .git/hooks/idle");
   const std::string before = listing("root");
   const std::vector<std::vector<member>> attempts{

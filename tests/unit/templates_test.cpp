@@ -158,6 +158,19 @@ TEST_F(templates, layers_must_match_their_description) {
   EXPECT_THAT(outcome(import(wrong, lower)), HasSubstr("its diff_id should be"));
 }
 
+TEST_F(templates, a_layer_with_a_digest_may_stop_at_its_last_byte_of_data) {
+  const std::string whole = tar_of({file("bin/a", "last words")});
+  const std::string bare = whole.substr(0, whole.find("last words") + 10);
+  EXPECT_EQ(outcome(import(request_for({bare}), bare)), "ok");
+  EXPECT_EQ(text_of("root/bin/a"), "last words");
+
+  const std::string cut = bare.substr(0, bare.size() - 1);
+  EXPECT_THAT(outcome(import(request_for({cut}), cut)), HasSubstr("cut short"));
+  pb::ImportTemplate unverified;
+  unverified.add_layers();
+  EXPECT_THAT(outcome(import(unverified, bare)), HasSubstr("cut short"));
+}
+
 TEST_F(templates, expansion_is_capped) {
   save("plain", tar_of({file("zeros", std::string(4 << 20, '\0'))}));
   const std::string bomb = shell("zstd < plain");
