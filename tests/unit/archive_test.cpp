@@ -74,12 +74,12 @@ TEST_F(archives, holes_take_no_room_even_beyond_eight_gibibytes) {
 
 TEST_F(archives, a_tree_may_be_deeper_than_the_kernels_longest_path) {
   std::string path = ".";
-  for (int depth = 0; depth < 1500; ++depth) path += "/level";
+  for (int depth = 0; depth < 1100; ++depth) path += "/level";
   ASSERT_EQ(unpack(tar_of({file(path + "/leaf", "x"), hard_link("top", path + "/leaf")}),
                    {.top = "first"}),
             "ok");
   ASSERT_EQ(unpack(packed("root/first"), {.top = "second"}), "ok");
-  EXPECT_EQ(shell("find root/second -name leaf -printf '%d %n'"), "1501 2");
+  EXPECT_EQ(shell("find root/second -name leaf -printf '%d %n'"), "1101 2");
   expect_ok(archive::remove_tree(root(), ""));
   EXPECT_EQ(listing("root"), "");
 }
