@@ -78,8 +78,8 @@ def test_a_limit_that_the_node_cannot_give_fails_creation(space):
 def test_a_node_short_of_memory_freezes_and_refuses_but_kills_nothing(start_node):
     space = start_node({"node.memory": "400M", "limits.memory": "350M"}).space
     holder, grower, neighbour = space.create(), space.create(), space.create()
-    holder.start_ready(hold_memory("200M"))
-    client = grower.start(f"{hold_memory('250M')} & read -r line; echo $line", bufsize=0)
+    holder.start_ready(hold_memory("150M"))
+    client = grower.start(f"{hold_memory('300M')} & read -r line; echo $line", bufsize=0)
     assert b"memory" in client.stderr.readline()
     space("create").refused("memory")
     assert neighbour.answers()
