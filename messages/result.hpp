@@ -73,9 +73,9 @@ T value_of(result<T>&& outcome) {
 }  // namespace space
 
 /// Yields the value of a `result`, or returns its error from the enclosing function.
-#define SPACE_TRY(...)                                                        \
-  ({                                                                          \
-    auto space_tried = (__VA_ARGS__);                                         \
+#define SPACE_TRY(...)                                                         \
+  ({                                                                           \
+    auto space_tried = (__VA_ARGS__);                                          \
     if (!space_tried) return ::space::failure(std::move(space_tried.error())); \
-    ::space::value_of(std::move(space_tried));                                \
+    ::space::value_of(std::move(space_tried));                                 \
   })

@@ -1,0 +1,11 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.cpp)
+add_executable(space-unit-tests ${unit_tests})
+target_link_libraries(space-unit-tests PRIVATE space_node space_client space_cli space_guest
+                                               GTest::gmock_main rapidcheck)
+target_precompile_headers(space-unit-tests PRIVATE <gmock/gmock.h> <messages/result.hpp>)
+# Tests take a third of the time to compile, and still run in moments.
+target_compile_options(space-unit-tests PRIVATE -O0)
+gtest_discover_tests(space-unit-tests DISCOVERY_MODE PRE_TEST)

@@ -1,0 +1,1 @@
+space_library(space_client . space_os space_archive ${SPACE_CLIENT_ARCHIVE_LIBRARIES})

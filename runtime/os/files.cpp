@@ -14,8 +14,8 @@ namespace space::os {
 
 result<unique_fd> open_at(int folder, const std::string& path, int flags, mode_t mode,
                           uint64_t resolve) {
-  const open_how how{.flags = static_cast<uint64_t>(flags | O_CLOEXEC), .mode = mode,
-                     .resolve = resolve};
+  const open_how how{
+      .flags = static_cast<uint64_t>(flags | O_CLOEXEC), .mode = mode, .resolve = resolve};
   // With RESOLVE_IN_ROOT or RESOLVE_BENEATH, any rename or mount on the host fails a ".." step.
   constexpr int max_attempts = 64;
   for (int attempt = 1;; ++attempt) {
@@ -83,7 +83,7 @@ result<> make_folder(int folder, const std::string& path, mode_t mode) {
 }
 
 bool exists(int folder, const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   return ::fstatat(folder, path.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 

@@ -67,6 +67,10 @@ std::string to_hex(std::string_view raw) {
   return hex;
 }
 
+bool is_hex(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 std::string random_hex(size_t digits) {
   std::string raw((digits + 1) / 2, '\0');
   // Up to 256 bytes never come short.

@@ -31,6 +31,9 @@ std::optional<uint64_t> table_value(std::string_view table, std::string_view key
 
 std::string to_hex(std::string_view raw);
 
+/// Not empty, and only of lower-case hexadecimal digits.
+bool is_hex(std::string_view text);
+
 /// `digits` hexadecimal digits from the kernel's random source.
 std::string random_hex(size_t digits);
 

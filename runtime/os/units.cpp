@@ -15,10 +15,10 @@ struct unit {
   uint64_t factor;
 };
 
-constexpr std::array size_units{
-    unit{"TiB t tb ti tib", 1024 * gibibyte}, unit{"GiB g gb gi gib", gibibyte},
-    unit{"MiB m mb mi mib", mebibyte}, unit{"KiB k kb ki kib", kibibyte},
-    unit{"B b byte bytes", 1}};
+constexpr std::array size_units{unit{"TiB t tb ti tib", 1024 * gibibyte},
+                                unit{"GiB g gb gi gib", gibibyte},
+                                unit{"MiB m mb mi mib", mebibyte},
+                                unit{"KiB k kb ki kib", kibibyte}, unit{"B b byte bytes", 1}};
 
 constexpr std::array duration_units{unit{"d day days", 86'400'000},
                                     unit{"h hr hrs hour hours", 3'600'000},
@@ -99,7 +99,8 @@ std::string format_duration(std::chrono::milliseconds duration) {
     const unit& minor = duration_units[index + 1];
     if (total < major.factor) continue;
     const uint64_t rest = total % major.factor / minor.factor;
-    return concat(total / major.factor, shown(major), rest > 0 ? concat(' ', rest, shown(minor)) : "");
+    return concat(total / major.factor, shown(major),
+                  rest > 0 ? concat(' ', rest, shown(minor)) : "");
   }
   return concat(total, "ms");
 }

@@ -1,0 +1,236 @@
+// A connection actor turns one client's frames into typed messages, on behalf of its tenant.
+#include "actors/local_interfaces.hpp"
+#include "actors/support/stream_relay.hpp"
+#include "runtime/node/log.hpp"
+
+namespace space {
+namespace {
+
+const char* operation_of(const pb::Request& request) {
+  const pb::GuestRequest& call = request.session_call().request();
+  if (call.has_exec()) return call.exec().has_transfer() ? "copy" : "exec";
+  if (call.has_attach()) return "attach";
+  if (call.has_list_processes()) return "ps";
+  if (call.has_kill()) return "kill";
+  if (request.has_create_session()) return "create";
+  if (request.has_list_sessions()) return "list";
+  if (request.has_inspect_session()) return "inspect";
+  if (request.has_remove_session()) return "remove";
+  if (request.has_import_template()) return "import_template";
+  return "other";
+}
+
+class connection : public actor_state {
+ public:
+  using interface = relay_actor;
+
+  connection(interface::pointer self, services& shared, daemon_actor daemon,
+             control_actor scheduler, std::string tenant, const shared_fd& socket,
+             std::shared_ptr<const pb::AdminAccess> admin_access)
+      : actor_state(self, shared, "connection"),
+        self_(self),
+        daemon_(std::move(daemon)),
+        tenant_(std::move(tenant)),
+        admin_access_(std::move(admin_access)),
+        client_(*this, std::move(*socket), multiplexer::role::acceptor,
+                {.on_arrival = [this](const frame& arrived) { on_arrival(arrived); },
+                 .on_closed = [this](uint32_t stream) { on_closed(stream); },
+                 .on_broken = [this](const error& cause) { on_broken(cause); }}) {
+    follow(daemon_.address());
+    use_scheduler(std::move(scheduler));
+  }
+
+  interface::behavior_type behavior() {
+    return {on_get_status(), on_stop_actor(),
+            [this](frame& outgoing) { client_.send(std::move(outgoing)); }};
+  }
+
+ private:
+  struct operation {
+    const char* name;
+    steady_time began;
+  };
+
+  void describe(pb::ActorStatus& status) const override {
+    status.set_name(tenant_);
+    status.set_state(concat(client_.open_streams(), " streams"));
+  }
+
+  void use_scheduler(control_actor scheduler) {
+    scheduler_ = std::move(scheduler);
+    watch(scheduler_.address(), [this](const caf::error& /*reason*/) { detach(find_scheduler()); });
+  }
+
+  task<> find_scheduler() {
+    co_await sleep_for(5ms);
+    SPACE_CO_TRY(scheduler, co_await ask<control_actor>(daemon_, pb::GetScheduler()));
+    use_scheduler(scheduler);
+    co_return {};
+  }
+
+  void on_arrival(const frame& arrived) {
+    if (arrived.kind == frame_kind::open)
+      detach(serve(arrived.stream, parse<pb::Request>(arrived)));
+  }
+
+  void on_closed(uint32_t stream) {
+    if (const auto done = operations_.extract(stream)) {
+      host.metrics.observe(done.mapped().name,
+                           std::chrono::steady_clock::now() - done.mapped().began);
+    }
+  }
+
+  /// A normal exit tells sessions and sandboxes that the client has gone for good.
+  void on_broken(const error& cause) {
+    if (cause.code != code::INTERRUPTED) {
+      log::warning("dropped a client", {{"tenant", tenant_}, {"cause", cause.message}});
+      client_.refuse(cause);
+    }
+    quit();
+  }
+
+  task<> serve(uint32_t stream, result<pb::Request> request) {
+    result<> outcome = request.map([](const auto&) {});
+    // A client could otherwise pile up work by closing each stream as it opens it.
+    if (++under_way_ > static_cast<int>(max_streams))
+      outcome = fail(code::LIMIT, "too many requests at once");
+    if (outcome) {
+      operations_[stream] = {operation_of(*request), std::chrono::steady_clock::now()};
+      outcome = co_await carry_out(stream, std::move(*request));
+    }
+    --under_way_;
+    if (!outcome) client_.send(close_frame(stream, to_reply(outcome.error())));
+    co_return {};
+  }
+
+  /// Closes the stream with the answer, which goes in `field` of the reply.
+  template <class Answer>
+  task<> reply_with(uint32_t stream, Answer* (pb::Reply::*field)(), task<Answer> work) {
+    SPACE_CO_TRY(answer, co_await work);
+    pb::Reply reply;
+    *(reply.*field)() = std::move(answer);
+    client_.send(close_frame(stream, reply));
+    co_return {};
+  }
+
+  task<> join(uint32_t stream, task<stream_end> work) {
+    SPACE_CO_TRY(other, co_await work);
+    client_.join(stream, other);
+    co_return {};
+  }
+
+  task<> carry_out(uint32_t stream, pb::Request request) {
+    using enum pb::Request::KindCase;
+    using reply = pb::Reply;
+    const stream_end ours{self_, stream};
+    switch (request.kind_case()) {
+      case kCreateSession:
+        return reply_with(stream, &reply::mutable_session, create(request.create_session()));
+      case kListSessions:
+        return reply_with(stream, &reply::mutable_sessions,
+                          ask<pb::SessionList>(scheduler_, tenant_, request.list_sessions()));
+      case kInspectSession:
+        return reply_with(stream, &reply::mutable_session,
+                          ask_session<pb::Session>(request.inspect_session()));
+      case kRemoveSession:
+        return reply_with(stream, &reply::mutable_done,
+                          ask_session<pb::Done>(request.remove_session()));
+      case kKeepSession:
+        return reply_with(stream, &reply::mutable_done,
+                          ask_session<pb::Done>(request.keep_session()));
+      case kSessionCall:
+        return join(stream, call_guest(std::move(*request.mutable_session_call()), ours));
+      case kImportTemplate:
+        return join(stream, ask<stream_end>(scheduler_, tenant_, request.import_template(), ours));
+      case kListTemplates:
+        return reply_with(stream, &reply::mutable_templates,
+                          ask<pb::TemplateList>(scheduler_, tenant_, request.list_templates()));
+      case kRemoveTemplate:
+        return reply_with(stream, &reply::mutable_done,
+                          ask<pb::Done>(scheduler_, tenant_, request.remove_template()));
+      case kDiagnose:
+        return reply_with(stream, &reply::mutable_diagnosis,
+                          ask<pb::Diagnosis>(scheduler_, tenant_, request.diagnose()));
+      case kAdminAccess:
+        return reply_with(stream, &reply::mutable_admin_access, admin_access());
+      case KIND_NOT_SET:
+        break;
+    }
+    return unknown_request();
+  }
+
+  static task<> unknown_request() {
+    co_return fail(code::UNSUPPORTED,
+                   "an unknown request: this spaced may be older than its client");
+  }
+
+  task<pb::AdminAccess> admin_access() {
+    if (!admin_access_) co_return fail(code::DENIED, "only root may administer the node");
+    co_return *admin_access_;
+  }
+
+  task<session_actor> find(const std::string& session) {
+    pb::FindSession request;
+    request.set_session(session);
+    return ask<session_actor>(scheduler_, tenant_, request);
+  }
+
+  template <class Answer, class Request>
+  task<Answer> ask_session(Request request) {
+    SPACE_CO_TRY(session, co_await find(request.session()));
+    co_return co_await ask<Answer>(session, request);
+  }
+
+  task<stream_end> call_guest(pb::SessionCall call, stream_end ours) {
+    SPACE_CO_TRY(session, co_await find(call.session()));
+    if (call.hold()) hold(call.session(), session);
+    co_return co_await ask<stream_end>(session, std::move(*call.mutable_request()),
+                                       std::move(ours));
+  }
+
+  task<pb::Session> create(pb::CreateSession request) {
+    const stream_peer holder = self_;
+    SPACE_CO_TRY(session,
+                 co_await ask<pb::Session>(scheduler_, tenant_, std::move(request), holder));
+    if (session.lifetime() != pb::UNTIL_REMOVED) detach(find_and_hold(session.id(), 0ms));
+    co_return session;
+  }
+
+  /// A session actor that is restarted has forgotten who holds it.
+  void hold(const std::string& id, const session_actor& session) {
+    tell(session, hold_atom::value, stream_peer(self_));
+    watch(session.address(), [this, id](const caf::error& reason) {
+      if (from_caf(reason).code != code::NOT_FOUND) detach(find_and_hold(id, 100ms));
+    });
+  }
+
+  task<> find_and_hold(std::string id, std::chrono::milliseconds pause) {
+    for (;; pause = 100ms) {
+      if (pause > 0ms) co_await sleep_for(pause);
+      const auto session = co_await find(id);
+      if (session) hold(id, *session);
+      if (session || session.error().code != code::INTERRUPTED) co_return {};
+    }
+  }
+
+  interface::pointer self_;
+  daemon_actor daemon_;
+  control_actor scheduler_;
+  std::string tenant_;
+  std::shared_ptr<const pb::AdminAccess> admin_access_;
+  stream_relay client_;
+  std::unordered_map<uint32_t, operation> operations_;
+  int under_way_ = 0;
+};
+
+}  // namespace
+
+relay_actor spawn_connection(services& host, const daemon_actor& daemon, control_actor scheduler,
+                             std::string tenant, os::unique_fd socket,
+                             std::shared_ptr<const pb::AdminAccess> admin_access) {
+  return spawn_actor<connection>(
+      daemon.home_system(), host, daemon, std::move(scheduler), std::move(tenant),
+      std::make_shared<os::unique_fd>(std::move(socket)), std::move(admin_access));
+}
+
+}  // namespace space

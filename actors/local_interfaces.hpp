@@ -1,0 +1,111 @@
+// What the actors of one spaced say to each other beyond messages/actors.hpp, and how each is
+// spawned. These messages never leave the process.
+#pragma once
+
+#include "actors/support/actor_state.hpp"
+
+namespace space {
+
+// Messages are copied, so what has one owner travels in a shared_ptr.
+using shared_sandbox = std::shared_ptr<fresh_sandbox>;
+using shared_fd = std::shared_ptr<os::unique_fd>;
+
+struct await_ready {};
+struct claim_slot {};
+
+struct session_changed {
+  pb::SessionRecord record;
+};
+
+struct session_ended {
+  std::string id;
+  uint64_t peak_memory;
+};
+
+/// The node is short of memory, or no longer is.
+struct freeze_for_memory {
+  bool frozen;
+};
+
+/// For the user of every command, now and until another replaces it. Empty for none.
+struct standing_notice {
+  std::string text;
+};
+
+struct template_unpacked {
+  pb::TemplateRecord record;
+  std::string draft;
+  std::shared_ptr<provisional> ownership;
+};
+
+struct node_joined {
+  control_actor node;
+};
+
+struct start_serving {
+  shared_fd listener;
+  pb::AdminAccess admin_access;
+};
+
+}  // namespace space
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::shared_sandbox)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::await_ready)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::claim_slot)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::session_changed)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::session_ended)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::freeze_for_memory)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::standing_notice)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::template_unpacked)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::node_joined)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::start_serving)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pb::Template)
+
+namespace space {
+
+class access_list;
+
+using local_daemon =
+    daemon_actor::extend<replies_to<await_ready>::with<pb::Done>, reacts_to<start_serving>>;
+using local_scheduler = control_actor::extend<reacts_to<node_joined>>;
+using local_node = control_actor::extend<replies_to<await_ready>::with<pb::Done>,
+                                         reacts_to<session_changed>, reacts_to<session_ended>,
+                                         replies_to<template_unpacked>::with<pb::Template>>;
+using local_session = session_actor::extend<reacts_to<freeze_for_memory>>;
+using relay_actor = supervised_actor::extend_with<stream_peer>;
+using sandbox_actor =
+    relay_actor::extend<replies_to<pb::GuestRequest, stream_end>::with<stream_end>,
+                        reacts_to<standing_notice>>;
+using pool_slot_actor = supervised_actor::extend<replies_to<await_ready>::with<pb::Done>,
+                                                 replies_to<claim_slot>::with<shared_sandbox>>;
+
+/// What a warm sandbox is good for.
+struct slot_kind {
+  std::string template_digest;
+  bool durable = true;
+
+  auto operator<=>(const slot_kind&) const = default;
+};
+
+local_daemon spawn_daemon(caf::actor_system& system, services& host, const access_list& access);
+local_scheduler spawn_scheduler(services& host, const local_daemon& daemon);
+local_node spawn_node(services& host, const local_daemon& daemon);
+
+/// `admin_access` is null unless the tenant is the operator.
+relay_actor spawn_connection(services& host, const daemon_actor& daemon, control_actor scheduler,
+                             std::string tenant, os::unique_fd socket,
+                             std::shared_ptr<const pb::AdminAccess> admin_access);
+
+/// With no `channel`, it adopts the sandbox that its record names.
+local_session spawn_session(services& host, const local_node& node, pb::SessionRecord record,
+                            os::unique_fd channel = {}, stream_peer holder = {});
+
+sandbox_actor spawn_sandbox(services& host, const supervised_actor& session, std::string id,
+                            uint64_t memory_limit, os::unique_fd channel);
+
+pool_slot_actor spawn_pool_slot(services& host, const local_node& node, slot_kind kind);
+
+relay_actor spawn_import_job(services& host, const local_node& node, std::string tenant,
+                             pb::ImportTemplate request, stream_end client);
+
+}  // namespace space

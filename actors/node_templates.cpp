@@ -1,0 +1,88 @@
+#include "actors/node_templates.hpp"
+
+#include <ranges>
+
+#include "runtime/node/log.hpp"
+#include "runtime/node/session_rules.hpp"
+
+namespace space {
+
+void node_templates::enter(const pb::TemplateRecord& record) {
+  const std::string replaced = catalog_.put(record);
+  if (!replaced.empty()) collect(replaced);
+  if (record.info().shared() && record.info().name() == "default")
+    pool_.pin(record.info().digest());
+}
+
+result<stream_end> node_templates::start_import(const std::string& tenant,
+                                                pb::ImportTemplate request,
+                                                const stream_end& client) {
+  constexpr ptrdiff_t max_per_tenant = services::max_imports / 2;
+  request.set_name(canonical_name(request.name()));
+  SPACE_TRY(check_template_name(request.name()));
+  SPACE_TRY(check_defaults(request.defaults()));
+  SPACE_TRY(catalog_.check_room(tenant, request.name()));
+  if (tenants_of_jobs_.size() >= services::max_imports ||
+      std::ranges::count(std::views::values(tenants_of_jobs_), tenant) >= max_per_tenant) {
+    return fail(code::LIMIT, "too many imports at once: ", max_per_tenant, " for a tenant, ",
+                services::max_imports, " for the node");
+  }
+  const relay_actor job = spawn_import_job(owner_.host, self_, tenant, std::move(request), client);
+  tenants_of_jobs_[job] = tenant;
+  owner_.watch(job.address(),
+               [this, job](const caf::error& /*reason*/) { tenants_of_jobs_.erase(job); });
+  return stream_end{job, 1};
+}
+
+// Publishing and collecting both run on the store's thread, so neither overtakes the other.
+task<pb::Template> node_templates::publish(template_unpacked unpacked) {
+  const auto turn = co_await changes_.take_turn();
+  auto record = [&host = owner_.host, unpacked]() -> result<> {
+    SPACE_TRY(host.templates.publish(unpacked.draft, unpacked.record.info().digest()));
+    unpacked.ownership->keep();
+    SPACE_TRY(host.state.put(unpacked.record));
+    return host.state.flush();
+  };
+  SPACE_CO_CHECK(co_await owner_.run_on(owner_.host.store_thread, record));
+  enter(unpacked.record);
+  const pb::Template& info = unpacked.record.info();
+  log::info(
+      "imported a template",
+      {{"tenant", unpacked.record.tenant()}, {"name", info.name()}, {"digest", info.digest()}});
+  co_return info;
+}
+
+task<pb::Done> node_templates::remove(std::string tenant, std::string name) {
+  const auto turn = co_await changes_.take_turn();
+  SPACE_CO_TRY(info, catalog_.find_own(tenant, name));
+  auto forget = [&host = owner_.host, tenant, found = info.name()]() -> result<> {
+    SPACE_TRY(host.state.remove_template(tenant, found));
+    return host.state.flush();
+  };
+  SPACE_CO_CHECK(co_await owner_.run_on(owner_.host.store_thread, forget));
+  catalog_.remove(tenant, info.name());
+  collect(info.digest());
+  co_return pb::Done();
+}
+
+void node_templates::collect(const std::string& digest) {
+  if (catalog_.has_digest(digest)) return;
+  pool_.drop(digest);
+  if (sessions_.uses_template(digest)) return;
+  services& host = owner_.host;
+  host.run_chore(
+      host.store_thread, "cannot delete a template's files", [&host, digest]() -> result<> {
+        // An import may have given it a name again, of which we have not yet heard.
+        for (const pb::TemplateRecord& record : SPACE_TRY(host.state.templates())) {
+          if (record.info().digest() == digest) return {};
+        }
+        SPACE_TRY(host.state.flush());  // No session that a power cut would bring back needs it.
+        return host.templates.remove(digest);
+      });
+}
+
+void node_templates::list_jobs(std::vector<supervised_actor>& into) const {
+  for (const auto& [job, tenant] : tenants_of_jobs_) into.emplace_back(job);
+}
+
+}  // namespace space

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "actors/node_warm_pool.hpp"
+#include "runtime/node/session_directory.hpp"
+#include "runtime/node/template_catalog.hpp"
+
+namespace space {
+
+/// The part of the node actor that keeps templates and supervises import jobs.
+class node_templates {
+ public:
+  node_templates(actor_state& owner, local_node::pointer self, warm_pool& pool,
+                 const session_directory& sessions)
+      : owner_(owner), self_(self), pool_(pool), sessions_(sessions) {}
+
+  const template_catalog& catalog() const { return catalog_; }
+
+  /// For a template that the store has already.
+  void enter(const pb::TemplateRecord& record);
+
+  result<stream_end> start_import(const std::string& tenant, pb::ImportTemplate request,
+                                  const stream_end& client);
+  task<pb::Template> publish(template_unpacked unpacked);
+  task<pb::Done> remove(std::string tenant, std::string name);
+
+  /// Deletes a template's files if no name and no session needs them any more.
+  void collect(const std::string& digest);
+
+  void list_jobs(std::vector<supervised_actor>& into) const;
+
+ private:
+  actor_state& owner_;
+  local_node::pointer self_;
+  warm_pool& pool_;
+  const session_directory& sessions_;
+  template_catalog catalog_;
+  turnstile changes_{owner_};
+  std::map<relay_actor, std::string> tenants_of_jobs_;
+};
+
+}  // namespace space

@@ -1,0 +1,168 @@
+#include "actors/node_warm_pool.hpp"
+
+#include <poll.h>
+
+#include "runtime/node/log.hpp"
+
+namespace space {
+namespace {
+
+// The command that follows a claim is often over by then, and has had the cores to itself.
+constexpr auto refill_delay = 3ms;
+constexpr auto delay_after_failure = 2s;
+
+bool has_died(const fresh_sandbox& sandbox) {
+  pollfd hung_up{sandbox.channel.get(), POLLRDHUP, 0};
+  return ::poll(&hung_up, 1, 0) > 0;
+}
+
+}  // namespace
+
+warm_pool::warm_pool(actor_state& owner, local_node::pointer self)
+    : owner_(owner), self_(self), refill_timer_(owner.host.loop) {
+  owner_.detach(follow_demand());
+}
+
+warm_pool::shelf& warm_pool::shelf_for(const slot_kind& kind) {
+  const config& settings = owner_.host.settings;
+  return shelves_.try_emplace(kind, shelf{{settings.warm_min, settings.warm_max, false}, {}})
+      .first->second;
+}
+
+task<warm_pool::claimed> warm_pool::claim(slot_kind kind) {
+  for (;;) {
+    shelf& from = shelf_for(kind);
+    const auto ready = static_cast<uint32_t>(std::ranges::count(from.slots, true, &slot::ready));
+    from.demand.note_claim(ready);
+    const bool is_stocked = !from.slots.empty();
+    pool_slot_actor actor;
+    if (is_stocked) {
+      actor = (ready > 0 ? *std::ranges::find(from.slots, true, &slot::ready) : from.slots.front())
+                  .actor;
+      discard(kind, actor);
+    } else {
+      actor = spawn_pool_slot(owner_.host, self_, kind);
+    }
+    refill_soon(ready > 1 ? refill_delay : 0ms);
+
+    auto sandbox = co_await owner_.ask<shared_sandbox>(actor, claim_slot());
+    if (is_stocked && (!sandbox || has_died(**sandbox))) continue;
+    if (!sandbox) co_return failure(sandbox.error());
+    owner_.host.metrics.count_claim(ready > 0);
+    co_return claimed{std::move(*sandbox), ready > 0};
+  }
+}
+
+void warm_pool::pin(const std::string& template_digest) {
+  const config& settings = owner_.host.settings;
+  for (const bool durable : {false, true}) {
+    shelf_for({template_digest, durable}).demand = {settings.warm_min, settings.warm_max, true};
+  }
+  refill();
+}
+
+void warm_pool::drop(const std::string& template_digest) {
+  std::erase_if(shelves_, [&](const auto& entry) {
+    if (entry.first.template_digest != template_digest) return false;
+    for (const slot& each : entry.second.slots) {
+      owner_.unwatch(each.actor.address());
+      caf::anon_send_exit(each.actor, caf::exit_reason::user_shutdown);
+    }
+    return true;
+  });
+  publish_count();
+}
+
+void warm_pool::set_refilling(bool allowed) {
+  if (std::exchange(refilling_, allowed) != allowed) refill();
+}
+
+void warm_pool::refill_soon(std::chrono::milliseconds delay) {
+  if (std::exchange(refill_is_due_, true)) return;
+  refill_timer_.set(std::chrono::steady_clock::now() + delay, owner_.inside([this] {
+    refill_is_due_ = false;
+    refill();
+  }));
+}
+
+void warm_pool::refill() {
+  const size_t most_in_all = 4 * size_t{owner_.host.settings.warm_max};
+  while (refilling_ && !refill_is_due_ && starting_ < owner_.host.cores) {
+    size_t in_all = 0;
+    const std::pair<const slot_kind, shelf>* emptiest = nullptr;
+    for (const auto& entry : shelves_) {
+      const size_t size = entry.second.slots.size();
+      in_all += size;
+      if (size < entry.second.demand.target() &&
+          (!emptiest || size < emptiest->second.slots.size())) {
+        emptiest = &entry;
+      }
+    }
+    if (emptiest == nullptr || in_all >= most_in_all) return;
+    owner_.detach(stock(emptiest->first));
+  }
+}
+
+task<> warm_pool::stock(slot_kind kind) {
+  const pool_slot_actor actor = spawn_pool_slot(owner_.host, self_, kind);
+  shelf_for(kind).slots.push_back({actor});
+  owner_.watch(actor.address(), [this, kind, actor](const caf::error& /*reason*/) {
+    discard(kind, actor);
+    owner_.host.metrics.count_restart("pool-slot");
+    refill();
+  });
+  ++starting_;
+  const auto started = co_await owner_.ask<pb::Done>(actor, await_ready());
+  --starting_;
+  if (const auto found = shelves_.find(kind); started && found != shelves_.end()) {
+    for (slot& each : found->second.slots) each.ready = each.ready || each.actor == actor;
+    publish_count();
+  } else if (discard(kind, actor)) {
+    log::warning("cannot fill the warm pool", {{"cause", started.error().message}});
+    caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
+    refill_soon(delay_after_failure);
+  }
+  refill();
+  co_return {};
+}
+
+/// Takes a slot off its shelf. False if it was not there.
+bool warm_pool::discard(const slot_kind& kind, const pool_slot_actor& actor) {
+  owner_.unwatch(actor.address());
+  const auto found = shelves_.find(kind);
+  if (found == shelves_.end()) return false;
+  const size_t removed =
+      std::erase_if(found->second.slots, [&](const slot& each) { return each.actor == actor; });
+  publish_count();
+  return removed > 0;
+}
+
+task<> warm_pool::follow_demand() {
+  for (;;) {
+    co_await owner_.sleep_for(pool_demand::period);
+    for (auto& [kind, each] : shelves_) {
+      each.demand.end_period();
+      while (each.slots.size() > each.demand.target()) {
+        const pool_slot_actor surplus = each.slots.back().actor;
+        discard(kind, surplus);
+        caf::anon_send_exit(surplus, caf::exit_reason::user_shutdown);
+      }
+    }
+    std::erase_if(shelves_, [](const auto& entry) { return entry.second.demand.target() == 0; });
+  }
+}
+
+void warm_pool::publish_count() const {
+  size_t ready = 0;
+  for (const auto& [kind, each] : shelves_)
+    ready += std::ranges::count(each.slots, true, &slot::ready);
+  owner_.host.metrics.set_sandboxes("warm", ready);
+}
+
+void warm_pool::list_slots(std::vector<supervised_actor>& into) const {
+  for (const auto& [kind, each] : shelves_) {
+    for (const slot& held : each.slots) into.emplace_back(held.actor);
+  }
+}
+
+}  // namespace space

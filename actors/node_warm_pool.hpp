@@ -1,0 +1,57 @@
+#pragma once
+
+#include "actors/local_interfaces.hpp"
+#include "runtime/node/pool_demand.hpp"
+
+namespace space {
+
+/// The part of the node actor that supervises pool slots.
+class warm_pool {
+ public:
+  warm_pool(actor_state& owner, local_node::pointer self);
+
+  struct claimed {
+    shared_sandbox sandbox;
+    bool was_ready = false;
+  };
+
+  /// Starts a sandbox if none is ready.
+  task<claimed> claim(slot_kind kind);
+
+  /// Keeps sandboxes of this template ready even while nobody asks for it.
+  void pin(const std::string& template_digest);
+  void drop(const std::string& template_digest);
+
+  /// While the node is short of memory, nothing is refilled.
+  void set_refilling(bool allowed);
+
+  void list_slots(std::vector<supervised_actor>& into) const;
+
+ private:
+  struct slot {
+    pool_slot_actor actor;
+    bool ready = false;
+  };
+  struct shelf {
+    pool_demand demand;
+    std::deque<slot> slots;
+  };
+
+  shelf& shelf_for(const slot_kind& kind);
+  void refill_soon(std::chrono::milliseconds delay);
+  void refill();
+  task<> stock(slot_kind kind);
+  bool discard(const slot_kind& kind, const pool_slot_actor& actor);
+  task<> follow_demand();
+  void publish_count() const;
+
+  actor_state& owner_;
+  local_node::pointer self_;
+  std::map<slot_kind, shelf> shelves_;
+  size_t starting_ = 0;
+  bool refilling_ = true;
+  bool refill_is_due_ = false;
+  event_loop::timer refill_timer_;
+};
+
+}  // namespace space

@@ -1,0 +1,70 @@
+// A pool slot starts one sandbox ahead of need, and holds it until it is claimed.
+#include "actors/local_interfaces.hpp"
+#include "runtime/storage/template_files.hpp"
+
+namespace space {
+namespace {
+
+class pool_slot : public actor_state {
+ public:
+  using interface = pool_slot_actor;
+
+  pool_slot(interface::pointer self, services& shared, const caf::actor_addr& node, slot_kind kind)
+      : actor_state(self, shared, "pool-slot"), kind_(std::move(kind)) {
+    follow(node);
+    detach(start());
+  }
+
+  interface::behavior_type behavior() {
+    return {on_get_status(), on_stop_actor(), [this](await_ready) { return respond(ready()); },
+            [this](claim_slot) { return respond(hand_over()); }};
+  }
+
+ private:
+  void describe(pb::ActorStatus& status) const override {
+    constexpr size_t digits = 12;
+    status.set_name(concat(storage::folder_name_of(kind_.template_digest).substr(0, digits),
+                           kind_.durable ? "" : " for runs"));
+    status.set_state(starting_.is_free() ? "ready" : "starting");
+  }
+
+  task<> start() {
+    const auto turn = co_await starting_.take_turn();
+    auto work = [&host = host, kind = kind_] {
+      return host.start_sandbox(kind.template_digest, kind.durable);
+    };
+    sandbox_ = co_await run_on(host.requests, work);
+    co_return {};
+  }
+
+  /// Ready means that the guest has said hello, and so waits for its first command.
+  task<pb::Done> ready() {
+    co_await starting_.take_turn();
+    SPACE_CO_CHECK(sandbox_);
+    channel_.emplace(host.loop, (*sandbox_)->channel.get());
+    auto wait = [this](std::coroutine_handle<> self) { channel_->when_readable(inside(self)); };
+    co_await suspend(wait);
+    channel_.reset();
+    co_return pb::Done();
+  }
+
+  task<shared_sandbox> hand_over() {
+    co_await starting_.take_turn();
+    channel_.reset();
+    quit();
+    co_return std::move(sandbox_);
+  }
+
+  slot_kind kind_;
+  turnstile starting_{*this};
+  result<shared_sandbox> sandbox_;
+  std::optional<event_loop::watcher> channel_;
+};
+
+}  // namespace
+
+pool_slot_actor spawn_pool_slot(services& host, const local_node& node, slot_kind kind) {
+  return spawn_actor<pool_slot>(node.home_system(), host, node.address(), std::move(kind));
+}
+
+}  // namespace space

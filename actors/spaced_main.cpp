@@ -1,0 +1,177 @@
+// spaced: does what needs root, drops it, and runs the actors until it is told to stop.
+#include <getopt.h>
+#include <malloc.h>
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/utsname.h>
+
+#include <caf/scoped_actor.hpp>
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+
+#include "actors/local_interfaces.hpp"
+#include "actors/support/blocking.hpp"
+#include "actors/support/cluster_config.hpp"
+#include "actors/support/loop_scheduler.hpp"
+#include "runtime/backends/native_backend.hpp"
+#include "runtime/launcher/id_ranges.hpp"
+#include "runtime/node/access.hpp"
+#include "runtime/node/daemon_process.hpp"
+#include "runtime/node/log.hpp"
+#include "runtime/os/files.hpp"
+
+namespace space {
+namespace {
+
+constexpr const char* default_config = "/etc/space/spaced.toml";
+
+constexpr std::string_view usage = R"(Usage: spaced [--state-dir DIR] [--config FILE]
+
+Hosts sandboxes. Runs in the foreground, starts as root, and logs JSON to stderr.
+Sessions keep running when it stops, and the next start adopts them.
+
+  --state-dir DIR   sessions, templates and the socket space.sock (default /var/lib/space)
+  --config FILE     settings (default /etc/space/spaced.toml, if there is one)
+  --version, --help
+)";
+
+struct arguments {
+  std::string state_dir = "/var/lib/space";
+  std::string config_file;
+  std::string_view only_print;
+};
+
+result<arguments> parse_arguments(int count, char** values) {
+  constexpr std::array<option, 5> options{{{"state-dir", required_argument, nullptr, 's'},
+                                           {"config", required_argument, nullptr, 'c'},
+                                           {"version", no_argument, nullptr, 'v'},
+                                           {"help", no_argument, nullptr, 'h'}}};
+  arguments given;
+  for (int found = 0;
+       (found = ::getopt_long(count, values, ":h", options.data(), nullptr)) != -1;) {
+    if (found == 's') given.state_dir = optarg;
+    if (found == 'c') given.config_file = optarg;
+    if (found == 'v') given.only_print = "spaced " SPACE_VERSION "\n";
+    if (found == 'h') given.only_print = usage;
+    if (found == ':') return fail(code::INVALID, values[optind - 1], " needs a value");
+    if (found == '?')
+      return fail(code::INVALID, "unknown option ", values[optind - 1], "; see --help");
+  }
+  if (optind < count)
+    return fail(code::INVALID, "unexpected argument ", values[optind], "; see --help");
+  return given;
+}
+
+result<config> load_config(std::string file) {
+  if (file.empty() && !os::exists(AT_FDCWD, default_config)) return config();
+  if (file.empty()) file = default_config;
+  return parse_config(SPACE_TRY(os::read_file(AT_FDCWD, file, mebibyte)), file);
+}
+
+result<os::unique_fd> catch_stop_signals() {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) ::sigaddset(&signals, signal);
+  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return SPACE_FD(::signalfd(-1, &signals, SFD_CLOEXEC), "watch for signals");
+}
+
+struct doors {
+  os::unique_fd listener;
+  os::unique_fd stop_signals;
+  int launcher_lifeline;
+};
+
+result<> serve(const local_daemon& daemon, services& host, const tls_identity& of_operator,
+               doors& open) {
+  const caf::scoped_actor self(daemon.home_system());
+  SPACE_TRY(ask_and_wait<pb::Done>(self, daemon, await_ready()));
+  const endpoint& admin = host.settings.admin_listen;
+  start_serving order{std::make_shared<os::unique_fd>(std::move(open.listener)), {}};
+  order.admin_access.set_host(admin.host);
+  order.admin_access.set_port(SPACE_TRY(publish_daemon(daemon, admin.host, admin.port)));
+  order.admin_access.set_ca_certificate(of_operator.ca_certificate);
+  order.admin_access.set_certificate(of_operator.certificate);
+  order.admin_access.set_key(of_operator.key);
+  caf::anon_send(daemon, std::move(order));
+  announce_readiness();
+  log::info("ready", {{"version", SPACE_VERSION}, {"backend", host.sandboxes.describe()}});
+
+  std::array<pollfd, 2> ends{
+      {{open.stop_signals.get(), POLLIN, 0}, {open.launcher_lifeline, POLLIN, 0}}};
+  SPACE_SYS(::poll(ends.data(), ends.size(), -1), "wait for a signal");
+  if (ends[1].revents != 0) return fail(code::INTERNAL, "the launcher has died");
+  log::info("stopping; sessions keep running");
+  return {};
+}
+
+result<> run_actors(services& host, const access_list& access, doors& open) {
+  if (const auto& where = host.settings.metrics_listen) {
+    const auto served = host.metrics.serve(*where, [&host] {
+      return metrics::resources{host.sandboxes.measure(""),
+                                host.templates.measure().value_or(pb::StorageUse())};
+    });
+    if (!served) log::error("no metrics", {{"cause", served.error().message}});
+  }
+  const node_identities identities = SPACE_TRY(make_identities());
+  cluster_config actor_config;
+  SPACE_TRY(actor_config.present(identities.node));
+  schedule_on(actor_config, host.loop);
+  caf::actor_system system(actor_config);
+
+  const local_daemon daemon = spawn_daemon(system, host, access);
+  auto outcome = serve(daemon, host, identities.of_operator, open);
+  caf::anon_send_exit(daemon, caf::exit_reason::user_shutdown);
+  system.await_all_actors_done();
+  host.finish();
+  return outcome;
+}
+
+result<> run(const arguments& given) {
+  config settings = SPACE_TRY(load_config(given.config_file));
+  SPACE_TRY(log::set_level(settings.log_level));
+  if (::geteuid() != 0)
+    return fail(code::DENIED, "spaced must start as root; it drops that once it is set up");
+  SPACE_TRY(start_clean());
+  const state_folder state = SPACE_TRY(state_folder::open(given.state_dir));
+  const auto cgroups = SPACE_TRY(launcher::cgroup_tree::open(state.folder.get(), settings.cgroup));
+  const std::string guest =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("space-guest");
+  const auto root = SPACE_TRY(
+      launcher::handle::start({state.folder.get(), settings.first_id, settings.headroom, guest},
+                              cgroups, state.lock.get()));
+
+  utsname names{};
+  ::uname(&names);
+  settings.fit_to_host(std::min(host_memory("MemTotal"), cgroups.outer_memory_limit()),
+                       names.nodename);
+  const access_list access(settings);
+  store kept = SPACE_TRY(store::open(SPACE_TRY(state.private_folder()) + "/state.db"));
+  doors open{SPACE_TRY(state.listen()), SPACE_TRY(catch_stop_signals()), root->lifeline()};
+  SPACE_TRY(drop_root(launcher::first_id_of(settings.first_id, launcher::daemon_range)));
+
+  event_loop loop;
+  native_backend native(*root, cgroups);
+  storage::template_files templates(*root);
+  services host(std::move(settings), loop, native, templates, kept);
+  return run_actors(host, access, open);
+}
+
+}  // namespace
+}  // namespace space
+
+int main(int count, char** values) {
+  using namespace space;
+  // Frame buffers are reused, not mapped and unmapped each time.
+  ::mallopt(M_MMAP_THRESHOLD, 2 * max_data_bytes);
+  ::mallopt(M_TRIM_THRESHOLD, 8 * stream_window);
+  const auto given = parse_arguments(count, values);
+  if (given && !given->only_print.empty()) {
+    std::cout << given->only_print;
+    return 0;
+  }
+  const result<> outcome = given.and_then(run);
+  if (!outcome) log::error(outcome.error().message);
+  return outcome ? 0 : 1;
+}

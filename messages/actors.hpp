@@ -1,0 +1,70 @@
+// The typed interfaces of SPACE's actors: the protocol of a cluster.
+//
+// Every message here can cross hosts, so none holds a descriptor or a pointer. A `std::string` that
+// leads a request is the tenant, which the client's connection has proved. A failure is a
+// caf::error of category "space": see messages/caf_support.hpp.
+#pragma once
+
+#include <caf/typed_actor.hpp>
+
+#include "messages/caf_support.hpp"
+#include "messages/cluster.pb.h"
+#include "messages/frame.hpp"
+
+namespace space {
+
+using caf::reacts_to;
+using caf::replies_to;
+
+/// Every actor. Both messages pass down the supervision tree.
+using supervised_actor =
+    caf::typed_actor<replies_to<pb::GetStatus>::with<pb::ActorStatus>, reacts_to<pb::StopActor>>;
+
+/// Takes the frames of streams, numbered as it numbers them. CAF has no back-pressure, so a sender
+/// keeps within `stream_window` of the credit frames that come back.
+using stream_peer = caf::typed_actor<reacts_to<frame>>;
+
+/// Where the frames of one stream go. The stream ends with a close frame, or with either peer.
+struct stream_end {
+  stream_peer peer;
+  uint32_t stream = 0;
+};
+
+template <class Inspector>
+typename Inspector::result_type inspect(Inspector& visit, stream_end& end) {
+  return visit(caf::meta::type_name("stream_end"), end.peer, end.stream);
+}
+
+using hold_atom = caf::atom_constant<caf::atom("hold")>;
+
+using session_actor = supervised_actor::extend<
+    replies_to<pb::InspectSession>::with<pb::Session>,
+    replies_to<pb::RemoveSession>::with<pb::Done>, replies_to<pb::KeepSession>::with<pb::Done>,
+    // Opens a stream to the guest, waking the session if need be.
+    replies_to<pb::GuestRequest, stream_end>::with<stream_end>,
+    // A session that ends with its client ends when this actor exits normally.
+    reacts_to<hold_atom, stream_peer>>;
+
+/// What tenants ask of the cluster. The scheduler routes it, and a node carries it out.
+using control_actor = supervised_actor::extend<
+    // The peer holds the session, as above. It may be null.
+    replies_to<std::string, pb::CreateSession, stream_peer>::with<pb::Session>,
+    replies_to<std::string, pb::FindSession>::with<session_actor>,
+    replies_to<std::string, pb::ListSessions>::with<pb::SessionList>,
+    replies_to<std::string, pb::ImportTemplate, stream_end>::with<stream_end>,
+    replies_to<std::string, pb::ListTemplates>::with<pb::TemplateList>,
+    replies_to<std::string, pb::RemoveTemplate>::with<pb::Done>,
+    replies_to<std::string, pb::Diagnose>::with<pb::Diagnosis>>;
+
+/// The root of one spaced, and the actor that it publishes.
+using daemon_actor = supervised_actor::extend<replies_to<pb::GetScheduler>::with<control_actor>>;
+
+/// All that travels between hosts. An unlisted type would arrive as an empty message.
+using wire_types =
+    std::tuple<pb::GetStatus, pb::ActorStatus, pb::StopActor, pb::GetScheduler, pb::InspectSession,
+               pb::RemoveSession, pb::KeepSession, pb::GuestRequest, pb::CreateSession,
+               pb::FindSession, pb::ListSessions, pb::ImportTemplate, pb::ListTemplates,
+               pb::RemoveTemplate, pb::Diagnose, pb::Session, pb::Done, pb::SessionList,
+               pb::TemplateList, pb::Diagnosis>;
+
+}  // namespace space

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/os/fd.hpp"
+
+namespace space {
+
+struct sandbox_plan {
+  std::string id;
+  std::string template_digest;
+  pb::Limits limits;
+  bool durable = true;     // Whether fsync must work in it.
+  bool has_files = false;  // Continue from the files of an earlier sandbox with this id.
+};
+
+/// One way to isolate sandboxes. Each runs the same guest, so commands and files are no concern
+/// of a backend: it only hands out a socket to that guest.
+///
+/// A sandbox outlives the process that started it. Any thread may call, and calls block unless
+/// they say otherwise.
+class backend {
+ public:
+  backend() = default;
+  virtual ~backend() = default;
+  backend(const backend&) = delete;
+  backend& operator=(const backend&) = delete;
+
+  /// A failure leaves nothing new behind.
+  virtual result<os::unique_fd> start(const sandbox_plan& plan) = 0;
+
+  /// Fails with SANDBOX_LOST if it no longer runs.
+  virtual result<os::unique_fd> connect(const std::string& id) = 0;
+
+  virtual result<> set_limits(const std::string& id, const pb::Limits& limits) = 0;
+
+  /// Freezes the workload. The guest goes on answering.
+  virtual result<> freeze(const std::string& id, bool frozen) = 0;
+
+  /// Ends its processes, and keeps its files.
+  virtual result<> stop(const std::string& id) = 0;
+
+  /// Leaves nothing of it, whatever there was.
+  virtual result<> destroy(const std::string& id) = 0;
+
+  /// Every sandbox of which anything is left. Call this before the first `start`.
+  virtual result<std::vector<std::string>> list() = 0;
+
+  // These do not block. An empty `id` means all sandboxes together.
+  virtual pb::Usage measure(const std::string& id) const = 0;
+  virtual uint64_t oom_kills(const std::string& id) const = 0;
+  virtual uint64_t peak_memory(const std::string& id) const = 0;
+
+  /// For `doctor`.
+  virtual std::string describe() const = 0;
+};
+
+}  // namespace space

@@ -1,0 +1,112 @@
+#include "runtime/backends/native_backend.hpp"
+
+#include "runtime/launcher/id_ranges.hpp"
+#include "runtime/storage/template_files.hpp"
+
+namespace space {
+
+native_backend::native_backend(launcher::handle& launcher, const launcher::cgroup_tree& cgroups)
+    : launcher_(launcher), cgroups_(cgroups) {
+  for (uint32_t range = launcher::first_sandbox_range; range < launcher::range_count; ++range) {
+    free_ranges_.insert(range);
+  }
+}
+
+result<uint32_t> native_backend::take_range(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  if (range_of_.contains(id)) return range_of_[id];
+  if (free_ranges_.empty()) {
+    return fail(code::LIMIT, "this node runs ", range_of_.size(),
+                " sandboxes, the most that it can");
+  }
+  return range_of_[id] = free_ranges_.extract(free_ranges_.begin()).value();
+}
+
+void native_backend::free_range(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  if (const auto held = range_of_.extract(id)) free_ranges_.insert(held.mapped());
+}
+
+result<os::unique_fd> native_backend::call(const std::string& id, pb::LauncherRequest& request) {
+  {
+    std::unique_lock lock(mutex_);
+    became_idle_.wait(lock, [&] { return busy_.insert(id).second; });
+  }
+  request.set_subject(id);
+  auto answer = [&]() -> result<launcher::handle::answer> {
+    if (request.has_start()) request.mutable_start()->set_id_range(SPACE_TRY(take_range(id)));
+    return launcher_.call(request);
+  }();
+  if (answer ? request.has_stop() || request.has_destroy() : request.has_start()) free_range(id);
+  {
+    const std::lock_guard lock(mutex_);
+    busy_.erase(id);
+  }
+  became_idle_.notify_all();
+  return SPACE_TRY(std::move(answer)).socket;
+}
+
+result<os::unique_fd> native_backend::start(const sandbox_plan& plan) {
+  pb::LauncherRequest request;
+  pb::StartSandbox& start = *request.mutable_start();
+  start.set_template_digest(storage::folder_name_of(plan.template_digest));
+  *start.mutable_limits() = plan.limits;
+  start.set_durable(plan.durable);
+  start.set_has_files(plan.has_files);
+  return call(plan.id, request);
+}
+
+result<os::unique_fd> native_backend::connect(const std::string& id) {
+  pb::LauncherRequest request;
+  request.mutable_connect();
+  return call(id, request);
+}
+
+result<> native_backend::set_limits(const std::string& id, const pb::Limits& limits) {
+  pb::LauncherRequest request;
+  *request.mutable_set_limits() = limits;
+  SPACE_TRY(call(id, request));
+  return {};
+}
+
+result<> native_backend::freeze(const std::string& id, bool frozen) {
+  pb::LauncherRequest request;
+  request.set_freeze(frozen);
+  SPACE_TRY(call(id, request));
+  return {};
+}
+
+result<> native_backend::stop(const std::string& id) {
+  pb::LauncherRequest request;
+  request.mutable_stop();
+  SPACE_TRY(call(id, request));
+  return {};
+}
+
+result<> native_backend::destroy(const std::string& id) {
+  pb::LauncherRequest request;
+  request.mutable_destroy();
+  SPACE_TRY(call(id, request));
+  return {};
+}
+
+result<std::vector<std::string>> native_backend::list() {
+  pb::LauncherRequest request;
+  request.mutable_list();
+  const pb::LauncherReply reply = SPACE_TRY(launcher_.call(request)).reply;
+  std::vector<std::string> ids;
+  const std::lock_guard lock(mutex_);
+  for (const pb::FoundSandbox& found : reply.sandboxes()) {
+    ids.push_back(found.id());
+    if (!range_of_.contains(found.id()) && free_ranges_.erase(found.id_range()) > 0) {
+      range_of_[found.id()] = found.id_range();
+    }
+  }
+  return ids;
+}
+
+std::string native_backend::describe() const {
+  return concat("native, with cgroups ", cgroups_.is_v2() ? "v2" : "v1");
+}
+
+}  // namespace space

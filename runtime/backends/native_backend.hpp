@@ -1,0 +1,47 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <set>
+
+#include "runtime/backends/backend.hpp"
+#include "runtime/launcher/launcher.hpp"
+
+namespace space {
+
+/// Namespaces, seccomp and cgroups on the host's kernel. The launcher does what needs root.
+class native_backend : public backend {
+ public:
+  native_backend(launcher::handle& launcher, const launcher::cgroup_tree& cgroups);
+
+  result<os::unique_fd> start(const sandbox_plan& plan) override;
+  result<os::unique_fd> connect(const std::string& id) override;
+  result<> set_limits(const std::string& id, const pb::Limits& limits) override;
+  result<> freeze(const std::string& id, bool frozen) override;
+  result<> stop(const std::string& id) override;
+  result<> destroy(const std::string& id) override;
+  result<std::vector<std::string>> list() override;
+
+  pb::Usage measure(const std::string& id) const override { return cgroups_.measure(id); }
+  uint64_t oom_kills(const std::string& id) const override { return cgroups_.oom_kills(id); }
+  uint64_t peak_memory(const std::string& id) const override { return cgroups_.peak_memory(id); }
+  std::string describe() const override;
+
+ private:
+  /// One request at a time for each sandbox.
+  result<os::unique_fd> call(const std::string& id, pb::LauncherRequest& request);
+
+  result<uint32_t> take_range(const std::string& id);
+  void free_range(const std::string& id);
+
+  launcher::handle& launcher_;
+  const launcher::cgroup_tree& cgroups_;
+
+  std::mutex mutex_;
+  std::condition_variable became_idle_;
+  std::set<std::string> busy_;
+  std::map<std::string, uint32_t> range_of_;
+  std::set<uint32_t> free_ranges_;
+};
+
+}  // namespace space

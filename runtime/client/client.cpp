@@ -1,0 +1,140 @@
+#include "runtime/client/client.hpp"
+
+#include <cstdlib>
+
+#include "runtime/client/connection.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space {
+namespace {
+
+pb::GuestRequest& call_into(pb::Request& request, const std::string& session) {
+  request.mutable_session_call()->set_session(session);
+  return *request.mutable_session_call()->mutable_request();
+}
+
+pb::Request exec_request(const std::string& session, pb::Exec exec) {
+  if (exec.token().empty()) exec.set_token(random_hex(24));
+  pb::Request request;
+  *call_into(request, session).mutable_exec() = std::move(exec);
+  return request;
+}
+
+}  // namespace
+
+std::string client::default_address() {
+  const char* configured = std::getenv("SPACE_ADDR");
+  if (configured != nullptr && !trim(configured).empty()) return configured;
+  return "unix:/var/lib/space/space.sock";
+}
+
+result<client> client::connect(const std::string& address) {
+  auto node = std::make_shared<connection>(address);
+  SPACE_TRY(node->link());
+  return client(std::move(node));
+}
+
+result<pb::Reply> client::call(pb::Request request) {
+  command pending = SPACE_TRY(command::open(connection_, std::move(request)));
+  for (;;) {
+    if (const auto& reply = pending.reply()) return *reply;
+    SPACE_TRY(pending.wait());
+  }
+}
+
+result<pb::Session> client::create(const pb::CreateSession& request) {
+  pb::Request outer;
+  *outer.mutable_create_session() = request;
+  pb::Session session = SPACE_TRY(call(std::move(outer))).session();
+  if (session.lifetime() != pb::UNTIL_REMOVED) connection_->held_sessions.insert(session.id());
+  return session;
+}
+
+result<pb::SessionList> client::list(const pb::ListSessions& request) {
+  pb::Request outer;
+  *outer.mutable_list_sessions() = request;
+  return SPACE_TRY(call(std::move(outer))).sessions();
+}
+
+result<pb::Session> client::inspect(const std::string& session) {
+  pb::Request request;
+  request.mutable_inspect_session()->set_session(session);
+  return SPACE_TRY(call(std::move(request))).session();
+}
+
+result<> client::remove(const std::string& session) {
+  pb::Request request;
+  request.mutable_remove_session()->set_session(session);
+  connection_->held_sessions.erase(session);
+  SPACE_TRY(call(std::move(request)));
+  return {};
+}
+
+result<> client::keep(const std::string& session) {
+  pb::Request request;
+  request.mutable_keep_session()->set_session(session);
+  SPACE_TRY(call(std::move(request)));
+  connection_->held_sessions.erase(session);
+  return {};
+}
+
+result<command> client::exec(const std::string& session, pb::Exec request) {
+  return command::open(connection_, exec_request(session, std::move(request)));
+}
+
+result<command> client::attach(const std::string& session, const pb::Attach& request) {
+  pb::Request outer;
+  *call_into(outer, session).mutable_attach() = request;
+  return command::open(connection_, std::move(outer));
+}
+
+result<pb::Process> client::start(const std::string& session, pb::Exec request) {
+  request.set_detach(true);
+  return SPACE_TRY(call(exec_request(session, std::move(request)))).process();
+}
+
+result<pb::ProcessList> client::processes(const std::string& session) {
+  pb::Request request;
+  call_into(request, session).mutable_list_processes();
+  return SPACE_TRY(call(std::move(request))).processes();
+}
+
+result<> client::kill(const std::string& session, const pb::Kill& request) {
+  pb::Request outer;
+  *call_into(outer, session).mutable_kill() = request;
+  SPACE_TRY(call(std::move(outer)));
+  return {};
+}
+
+result<command> client::import_template(const pb::ImportTemplate& request) {
+  pb::Request outer;
+  *outer.mutable_import_template() = request;
+  return command::open(connection_, std::move(outer));
+}
+
+result<pb::TemplateList> client::templates() {
+  pb::Request request;
+  request.mutable_list_templates();
+  return SPACE_TRY(call(std::move(request))).templates();
+}
+
+result<> client::remove_template(const std::string& name) {
+  pb::Request request;
+  request.mutable_remove_template()->set_name(name);
+  SPACE_TRY(call(std::move(request)));
+  return {};
+}
+
+result<pb::Diagnosis> client::diagnose() {
+  pb::Request request;
+  request.mutable_diagnose();
+  return SPACE_TRY(call(std::move(request))).diagnosis();
+}
+
+result<pb::AdminAccess> client::admin_access() {
+  pb::Request request;
+  request.mutable_admin_access();
+  return SPACE_TRY(call(std::move(request))).admin_access();
+}
+
+}  // namespace space

@@ -1,0 +1,34 @@
+// A sandbox's filesystem.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "messages/launcher.pb.h"
+#include "runtime/launcher/cgroups.hpp"
+
+namespace space::launcher {
+
+struct planned_mount {
+  enum class kind : uint8_t {
+    filesystem,    // `source` is its type
+    bind,          // `source` is in the staging root, which is read-only
+    seal_in_place  // makes the target itself read-only
+  };
+  kind what;
+  std::string target;  // Relative to the sandbox's root.
+  std::string source;
+  std::vector<std::string> options;
+};
+
+/// What goes on top of the overlay, in order.
+std::vector<planned_mount> plan_mounts(const std::string& id, const cgroup_tree& cgroups);
+
+/// In the launcher: the detached overlay, whose files appear with the ids of `user_namespace`.
+result<os::unique_fd> make_overlay(const std::string& id, const pb::StartSandbox& request,
+                                   int user_namespace, uid_t first_host_id);
+
+/// In the sandbox: applies the plan, and makes the overlay the root.
+result<> enter_root(int overlay, const std::vector<planned_mount>& plan);
+
+}  // namespace space::launcher

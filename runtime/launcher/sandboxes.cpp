@@ -1,0 +1,135 @@
+#include "runtime/launcher/sandboxes.hpp"
+
+#include <sched.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <set>
+
+#include "messages/guest_contract.hpp"
+#include "runtime/launcher/confined_child.hpp"
+#include "runtime/launcher/guest_start.hpp"
+#include "runtime/launcher/id_ranges.hpp"
+#include "runtime/os/files.hpp"
+#include "runtime/os/socket.hpp"
+#include "runtime/os/text.hpp"
+#include "runtime/storage/subvolumes.hpp"
+
+namespace space::launcher {
+namespace {
+
+struct running_guest {
+  os::unique_fd pidfd;
+  uid_t uid;
+};
+
+std::vector<std::string_view> status_line(std::string_view status, std::string_view key) {
+  const size_t start = status.find(key);
+  if (start == std::string_view::npos) return {};
+  return split(status.substr(start, status.find('\n', start + 1) - start), "\n\t");
+}
+
+std::optional<running_guest> find_guest(const host& here, const std::string& id) {
+  for (const pid_t pid : here.cgroups.guest_processes(id)) {
+    os::unique_fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+    const auto status = os::read_file(AT_FDCWD, concat("/proc/", pid, "/status")).value_or("");
+    // A new shepherd is in this cgroup too, for a moment.
+    const auto pids = status_line(status, "\nNSpid:");
+    if (!pidfd || pids.empty() || pids.back() != "1") continue;
+    // Still listed, so the descriptor is not for a stranger that was given the same pid.
+    if (std::ranges::count(here.cgroups.guest_processes(id), pid) == 0) continue;
+    return running_guest{std::move(pidfd),
+                         to_number<uid_t>(status_line(status, "\nUid:").at(1)).value_or(0)};
+  }
+  return std::nullopt;
+}
+
+/// The guest's socket is abstract, so only a socket of its network namespace can reach it.
+result<os::unique_fd> connect_through(const host& here, int guest_pidfd) {
+  SPACE_SYS(::setns(guest_pidfd, CLONE_NEWNET), "enter the sandbox's network");
+  auto socket = os::connect_to(guest_contract::socket_name);
+  if (::setns(here.network_namespace.get(), CLONE_NEWNET) != 0) std::abort();
+  return socket;
+}
+
+result<os::unique_fd> build(const host& here, const std::string& id,
+                            const pb::StartSandbox& request) {
+  SPACE_TRY(here.cgroups.create(id));
+  SPACE_TRY(request.has_files() ? here.files.reopen_volume(id)
+                                : here.files.create_volume(id, request.template_digest()));
+  SPACE_TRY(limit_sandbox(here, id, request.limits()));
+
+  const guest_start start{plan_mounts(id, here.cgroups), SPACE_TRY(here.cgroups.doors_to_work(id)),
+                          SPACE_TRY(here.cgroups.doors_to_guest(id)), here.filter};
+  confined_child guest([&](os::unique_fd root) { return start.run(std::move(root)); }, true);
+  const uid_t first_host_id = first_id_of(here.first_id, request.id_range());
+  SPACE_TRY(guest.start(first_host_id));
+  const auto overlay = SPACE_TRY(make_overlay(id, request, guest.user_namespace(), first_host_id));
+  SPACE_TRY(guest.finish(overlay.get()));
+  auto socket = SPACE_TRY(connect_through(here, guest.pidfd()));
+  guest.release();
+  return socket;
+}
+
+}  // namespace
+
+result<os::unique_fd> start_sandbox(const host& here, const std::string& id,
+                                    const pb::StartSandbox& request) {
+  if (!is_hex(request.template_digest()) || request.id_range() < first_sandbox_range ||
+      request.id_range() >= range_count) {
+    return fail(code::INVALID, "a bad template digest or id range");
+  }
+  // Two overlays on one volume would corrupt it.
+  if (request.has_files()) SPACE_TRY(stop_sandbox(here, id));
+  auto socket = build(here, id, request);
+  if (!socket)
+    std::ignore = request.has_files() ? stop_sandbox(here, id) : destroy_sandbox(here, id);
+  return socket;
+}
+
+result<os::unique_fd> connect_to_guest(const host& here, const std::string& id) {
+  if (const auto guest = find_guest(here, id)) {
+    auto socket = connect_through(here, guest->pidfd.get());
+    const int cause = socket ? 0 : socket.error().system_error;
+    if (cause != ESRCH && cause != ECONNREFUSED) return socket;
+  }
+  return fail(code::SANDBOX_LOST, "its sandbox has ended");
+}
+
+result<> limit_sandbox(const host& here, const std::string& id, const pb::Limits& limits) {
+  SPACE_TRY(here.cgroups.set_limits(id, limits));
+  return here.files.limit_volume(id, limits.disk_bytes());
+}
+
+result<> stop_sandbox(const host& here, const std::string& id) {
+  // The end of PID 1 ends all the others, though on cgroups v1 not while they are frozen.
+  const auto thaw = [&] { std::ignore = here.cgroups.freeze(id, false); };
+  if (const auto guest = find_guest(here, id)) {
+    SPACE_TRY(kill_and_wait(guest->pidfd.get(), thaw));
+  } else {
+    thaw();
+  }
+  return here.cgroups.remove(id);
+}
+
+result<> destroy_sandbox(const host& here, const std::string& id) {
+  SPACE_TRY(stop_sandbox(here, id));
+  return storage::delete_subvolume(here.files.volumes(), id);
+}
+
+result<std::vector<pb::FoundSandbox>> list_sandboxes(const host& here) {
+  std::set<std::string> ids;
+  for (std::string& id : SPACE_TRY(here.cgroups.list())) ids.insert(std::move(id));
+  for (std::string& id : SPACE_TRY(os::list_folder(here.files.volumes())))
+    ids.insert(std::move(id));
+  std::vector<pb::FoundSandbox> found;
+  for (const std::string& id : ids) {
+    found.emplace_back().set_id(id);
+    if (const auto guest = find_guest(here, id)) {
+      found.back().set_id_range((guest->uid - here.first_id) / ids_per_range);
+    }
+  }
+  return found;
+}
+
+}  // namespace space::launcher

@@ -1,0 +1,26 @@
+// The life of a native sandbox, as root. Nothing is kept in memory: a sandbox is found again by
+// its cgroup, so it outlives the launcher that started it.
+#pragma once
+
+#include "messages/launcher.pb.h"
+#include "runtime/launcher/host.hpp"
+
+namespace space::launcher {
+
+/// Returns a socket to its guest. A failure leaves no process or cgroup, and no new files.
+result<os::unique_fd> start_sandbox(const host& here, const std::string& id,
+                                    const pb::StartSandbox& request);
+
+/// Fails with SANDBOX_LOST if it does not run.
+result<os::unique_fd> connect_to_guest(const host& here, const std::string& id);
+
+result<> limit_sandbox(const host& here, const std::string& id, const pb::Limits& limits);
+
+/// These succeed if there is nothing left to do.
+result<> stop_sandbox(const host& here, const std::string& id);
+result<> destroy_sandbox(const host& here, const std::string& id);
+
+/// Every id that has files, a cgroup or both.
+result<std::vector<pb::FoundSandbox>> list_sandboxes(const host& here);
+
+}  // namespace space::launcher

@@ -1,0 +1,176 @@
+#include "runtime/node/config.hpp"
+
+#include <toml++/toml.h>
+#include <functional>
+#include <map>
+
+#include "runtime/launcher/id_ranges.hpp"
+#include "runtime/node/session_rules.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space {
+namespace {
+
+using reader = std::function<result<>(const toml::node&)>;
+
+result<std::string> text_in(const toml::node& value) {
+  if (const auto* text = value.as_string()) return std::string(trim(text->get()));
+  if (const auto* number = value.as_integer()) return concat(number->get());
+  return fail(code::INVALID, "must be text in quotes");
+}
+
+reader text(std::string& into) {
+  return [&into](const toml::node& value) -> result<> {
+    into = SPACE_TRY(text_in(value));
+    return {};
+  };
+}
+
+reader one_of(std::string& into, std::string_view choices) {
+  return [&into, choices](const toml::node& value) -> result<> {
+    into = lower_case(SPACE_TRY(text_in(value)));
+    if (std::ranges::count(split(choices, ", "), into) > 0) return {};
+    return fail(code::INVALID, in_quotes(into), " is not one of ", choices);
+  };
+}
+
+reader list(std::vector<std::string>& into) {
+  return [&into](const toml::node& value) -> result<> {
+    if (!value.is_array()) return fail(code::INVALID, R"(must be a list such as ["a", "b"])");
+    for (const toml::node& item : *value.as_array()) into.push_back(SPACE_TRY(text_in(item)));
+    return {};
+  };
+}
+
+reader number(uint32_t& into, uint32_t least, uint32_t most) {
+  return [&into, least, most](const toml::node& value) -> result<> {
+    const auto given = to_number<int64_t>(text_in(value).value_or(""));
+    if (!given || *given < least || *given > most) {
+      return fail(code::INVALID, "must be a whole number from ", least, " to ", most);
+    }
+    into = *given;
+    return {};
+  };
+}
+
+reader size(uint64_t& into, uint64_t least) {
+  return [&into, least](const toml::node& value) -> result<> {
+    into = SPACE_TRY(parse_size(SPACE_TRY(text_in(value))));
+    if (into < least) return fail(code::INVALID, "must be at least ", format_size(least));
+    return {};
+  };
+}
+
+reader size_or_auto(uint64_t& into, uint64_t least) {
+  return [&into, least](const toml::node& value) {
+    return lower_case(text_in(value).value_or("")) == "auto" ? result<>()
+                                                             : size(into, least)(value);
+  };
+}
+
+result<endpoint> endpoint_in(const toml::node& value) {
+  const std::string given = SPACE_TRY(text_in(value));
+  const size_t colon = given.rfind(':');
+  const auto port = to_number<uint16_t>(given.substr(colon + 1));
+  if (colon == std::string::npos || colon == 0 || !port) {
+    return fail(code::INVALID, in_quotes(given), " is not HOST:PORT");
+  }
+  const std::string host = lower_case(given.substr(0, colon));
+  return endpoint{host == "localhost" ? "127.0.0.1" : host, *port};
+}
+
+reader address(endpoint& into) {
+  return [&into](const toml::node& value) -> result<> {
+    into = SPACE_TRY(endpoint_in(value));
+    return {};
+  };
+}
+
+reader address_or_off(std::optional<endpoint>& into) {
+  return [&into](const toml::node& value) -> result<> {
+    into.reset();
+    if (!SPACE_TRY(text_in(value)).empty()) into = SPACE_TRY(endpoint_in(value));
+    return {};
+  };
+}
+
+std::map<std::string, reader> readers_for(config& into) {
+  constexpr uint32_t last_first_id = 0x7fff'ffff - launcher::range_count * launcher::ids_per_range;
+  return {
+      {"access.users", list(into.access_users)},
+      {"access.group", text(into.access_group)},
+      {"log.level", one_of(into.log_level, "debug, info, warning, error")},
+      {"metrics.listen", address_or_off(into.metrics_listen)},
+      {"admin.listen", address(into.admin_listen)},
+      {"node.name", text(into.node_name)},
+      {"node.memory", size_or_auto(into.node_memory, 64 * mebibyte)},
+      {"limits.memory", size_or_auto(into.memory_ceiling, least_memory)},
+      {"limits.disk", size(into.disk, least_disk)},
+      {"limits.processes", number(into.processes, 1, most_processes)},
+      {"limits.sessions", number(into.sessions, 1, 1'000'000)},
+      {"limits.template_size", size(into.template_size, mebibyte)},
+      {"warm_pool.min", number(into.warm_min, 0, 1000)},
+      {"warm_pool.max", number(into.warm_max, 0, 1000)},
+      {"storage.headroom", size(into.headroom, 256 * mebibyte)},
+      {"native.first_id", number(into.first_id, 1 << 17, last_first_id)},
+      {"native.cgroup", text(into.cgroup)},
+  };
+}
+
+failure unknown_key(const std::string& key, const std::map<std::string, reader>& readers) {
+  const std::string section = key.substr(0, key.find('.')) + '.';
+  std::string nearby;
+  std::string all;
+  for (const auto& [known, unused] : readers) {
+    (known.starts_with(section) ? nearby : all) += ' ' + known;
+  }
+  return fail(code::INVALID, "unknown key; there are:", nearby.empty() ? all : nearby);
+}
+
+}  // namespace
+
+void config::fit_to_host(uint64_t host_memory, const std::string& host_name) {
+  if (node_name.empty()) node_name = printable(host_name);
+  node_memory = node_memory == 0 ? host_memory : std::min(node_memory, host_memory);
+  if (memory_ceiling == 0) memory_ceiling = node_memory / 2 / mebibyte * mebibyte;
+}
+
+pb::Limits config::default_limits() const {
+  pb::Limits limits;
+  limits.set_memory_bytes(memory_ceiling);
+  limits.set_disk_bytes(disk);
+  limits.set_processes(processes);
+  return limits;
+}
+
+result<config> parse_config(std::string_view toml_text, const std::string& file_name) {
+  toml::table document;
+  try {
+    document = toml::parse(toml_text, file_name);
+  } catch (const toml::parse_error& problem) {
+    return fail(code::INVALID, file_name, ':', problem.source().begin.line, ": ",
+                problem.description());
+  }
+  config parsed;
+  const auto readers = readers_for(parsed);
+  const auto read = [&](const std::string& key, const toml::node& value) -> result<> {
+    const auto found = readers.find(lower_case(key));
+    const result<> outcome =
+        found == readers.end() ? unknown_key(key, readers) : found->second(value);
+    if (outcome) return {};
+    return within(outcome.error(), file_name, ':', value.source().begin.line, ": ", printable(key));
+  };
+  for (const auto& [section, contents] : document) {
+    if (!contents.is_table()) {
+      SPACE_TRY(read(std::string(section.str()), contents));
+      continue;
+    }
+    for (const auto& [key, value] : *contents.as_table()) {
+      SPACE_TRY(read(concat(section.str(), '.', key.str()), value));
+    }
+  }
+  parsed.warm_min = std::min(parsed.warm_min, parsed.warm_max);
+  return parsed;
+}
+
+}  // namespace space

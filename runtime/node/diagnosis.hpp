@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/node/services.hpp"
+
+namespace space {
+
+/// The node's part of `space doctor`. It really starts a sandbox and runs a command, so it blocks.
+pb::Diagnosis diagnose(services& host, const result<pb::Template>& default_template,
+                       bool short_of_memory);
+
+}  // namespace space

@@ -1,0 +1,58 @@
+// What a node does about its memory. Pure: readings and the time are passed in.
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "messages/result.hpp"
+
+namespace space {
+
+class memory_policy {
+ public:
+  using time_point = std::chrono::steady_clock::time_point;
+  using sizes = std::map<std::string, uint64_t>;  // Bytes in use, by session.
+
+  explicit memory_policy(uint64_t budget);
+
+  /// Reserves what this kind of work used last time, or refuses. The reservation is only for the
+  /// first seconds, until the session's real use shows in the readings. It is never a limit.
+  result<> admit(const std::string& session, const std::string& kind_of_work, uint64_t limit,
+                 time_point now);
+
+  void on_session_ended(const std::string& session, const std::string& kind_of_work, uint64_t peak);
+
+  struct change {
+    std::string session;
+    bool frozen;
+  };
+
+  /// `each` may be empty unless `is_tight`.
+  std::optional<change> on_reading(uint64_t host_available, uint64_t used_by_sandboxes, sizes each);
+
+  /// For a session that has been thawed by other means.
+  void forget_frozen(const std::string& session) { std::erase(frozen_, session); }
+
+  bool is_tight() const { return available_ < budget_ / 2; }
+  bool is_short() const { return available_ < reserve_; }
+
+ private:
+  struct reservation {
+    std::string session;
+    uint64_t bytes;
+    time_point until;
+  };
+
+  uint64_t budget_;
+  uint64_t reserve_;
+  uint64_t available_;
+  std::deque<reservation> reservations_;
+  std::map<std::string, uint64_t> peaks_;
+  sizes last_sizes_;
+  std::deque<std::string> frozen_;
+};
+
+}  // namespace space

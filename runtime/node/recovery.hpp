@@ -1,0 +1,16 @@
+#pragma once
+
+#include "runtime/node/services.hpp"
+
+namespace space {
+
+struct recovered_state {
+  std::vector<pb::SessionRecord> sessions;
+  std::vector<pb::TemplateRecord> templates;
+};
+
+/// Reads the store, and removes every sandbox and template that it does not know: warm slots, and
+/// whatever a crash interrupted. Blocks; call it on the store's thread.
+result<recovered_state> recover(services& host);
+
+}  // namespace space

@@ -1,0 +1,75 @@
+#include "runtime/node/services.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "runtime/node/log.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space {
+
+fresh_sandbox::fresh_sandbox(services& host, std::string sandbox_id, os::unique_fd socket)
+    : id(std::move(sandbox_id)),
+      channel(std::move(socket)),
+      ownership([&host, doomed = id] { host.destroy_soon(doomed); }) {}
+
+services::services(config with, event_loop& on, backend& isolation, storage::template_files& files,
+                   store& kept)
+    : settings(std::move(with)),
+      loop(on),
+      sandboxes(isolation),
+      templates(files),
+      state(kept),
+      cores(std::clamp(std::thread::hardware_concurrency(), 1U, 16U)) {}
+
+void services::finish() {
+  // Each may hand work to those after it.
+  for (workers* each : {&imports, &requests, &store_thread, &chores}) each->finish();
+}
+
+result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string& template_digest,
+                                                               bool durable) {
+  constexpr size_t max_backlog = 64;
+  constexpr auto patience = std::chrono::milliseconds(100);
+  {
+    std::unique_lock lock(mutex_);
+    destroyed_one_.wait_for(lock, patience,
+                            [this] { return waiting_for_destruction_ < max_backlog; });
+  }
+  const sandbox_plan plan{random_hex(16), template_digest, settings.default_limits(), durable};
+  auto channel = sandboxes.start(plan);
+  if (!channel) return within(channel.error(), "start a sandbox");
+  return std::make_shared<fresh_sandbox>(*this, plan.id, std::move(*channel));
+}
+
+void services::run_chore(workers& on, std::string_view what, std::function<result<>()> chore) {
+  on.submit([what, chore = std::move(chore)] {
+    if (const auto done = chore(); !done) log::error(what, {{"cause", done.error().message}});
+  });
+}
+
+void services::destroy_soon(const std::string& sandbox) {
+  const std::lock_guard queueing(mutex_);
+  ++waiting_for_destruction_;
+  run_chore(chores, "cannot destroy a sandbox", [this, sandbox] {
+    auto destroyed = sandboxes.destroy(sandbox);
+    const std::lock_guard lock(mutex_);
+    --waiting_for_destruction_;
+    destroyed_one_.notify_one();
+    return destroyed;
+  });
+}
+
+void services::flush_store_soon() {
+  const std::lock_guard queueing(mutex_);
+  if (std::exchange(flush_is_queued_, true)) return;
+  run_chore(chores, "cannot flush the store", [this] {
+    {
+      const std::lock_guard lock(mutex_);
+      flush_is_queued_ = false;
+    }
+    return state.flush();
+  });
+}
+
+}  // namespace space

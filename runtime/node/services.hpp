@@ -1,0 +1,83 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+#include "runtime/backends/backend.hpp"
+#include "runtime/node/config.hpp"
+#include "runtime/node/event_loop.hpp"
+#include "runtime/node/metrics.hpp"
+#include "runtime/storage/template_files.hpp"
+#include "runtime/store/store.hpp"
+
+namespace space {
+
+class services;
+
+/// Something on the host that is released again unless it comes to be recorded in the store. So an
+/// actor that dies with one in its hands, or in its mailbox, leaks nothing.
+class provisional {
+ public:
+  explicit provisional(callback release) : release_(std::move(release)) {}
+  ~provisional() {
+    if (release_) release_();
+  }
+  provisional(const provisional&) = delete;
+  provisional& operator=(const provisional&) = delete;
+
+  void keep() { release_ = nullptr; }
+
+ private:
+  callback release_;
+};
+
+/// A running sandbox that no session owns yet.
+struct fresh_sandbox {
+  fresh_sandbox(services& host, std::string sandbox_id, os::unique_fd socket);
+
+  std::string id;
+  os::unique_fd channel;
+  provisional ownership;
+};
+
+/// All that actors delegate to. It outlives them.
+class services {
+ public:
+  static constexpr size_t max_imports = 8;
+
+  services(config with, event_loop& on, backend& isolation, storage::template_files& files,
+           store& kept);
+
+  /// Waits for the workers, and so for all clean-up.
+  void finish();
+
+  /// Blocks, also while too many sandboxes wait to be destroyed.
+  result<std::shared_ptr<fresh_sandbox>> start_sandbox(const std::string& template_digest,
+                                                       bool durable);
+
+  // These return at once, and log a failure.
+  void destroy_soon(const std::string& sandbox);
+  void flush_store_soon();
+  void run_chore(workers& on, std::string_view what, std::function<result<>()> chore);
+
+  const config settings;
+  event_loop& loop;
+  backend& sandboxes;
+  storage::template_files& templates;
+  store& state;  // Only on `store_thread`.
+  space::metrics metrics;
+
+  const size_t cores;
+  workers store_thread{1};
+  workers requests{cores + 2};  // For what a client waits on, and the warm pool.
+  workers imports{max_imports};
+  workers chores{cores + 1};
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable destroyed_one_;
+  size_t waiting_for_destruction_ = 0;
+  bool flush_is_queued_ = false;
+};
+
+}  // namespace space

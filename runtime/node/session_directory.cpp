@@ -1,0 +1,76 @@
+#include "runtime/node/session_directory.hpp"
+
+#include <algorithm>
+
+#include "runtime/node/session_rules.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space {
+namespace {
+
+std::pair<std::string, std::string> name_key(const pb::SessionRecord& record) {
+  return {record.tenant(), canonical_name(record.session().name())};
+}
+
+}  // namespace
+
+result<> session_directory::add(const pb::SessionRecord& record, bool starting) {
+  const pb::Session& session = record.session();
+  if (!session.name().empty() && !ids_by_name_.emplace(name_key(record), session.id()).second) {
+    return fail(code::EXISTS, "a session named ", in_quotes(session.name()), " already exists");
+  }
+  entries_[session.id()] = {record, starting};
+  ++template_users_[session.template_digest()];
+  ++by_state_.at(session.state());
+  return {};
+}
+
+void session_directory::update(const pb::SessionRecord& record) {
+  const auto found = entries_.find(record.session().id());
+  if (found == entries_.end()) return;
+  --by_state_.at(found->second.record.session().state());
+  ++by_state_.at(record.session().state());
+  found->second = {record, false};
+}
+
+pb::SessionRecord session_directory::remove(const std::string& id) {
+  pb::SessionRecord record = std::move(entries_.extract(id).mapped().record);
+  ids_by_name_.erase(name_key(record));
+  const std::string& digest = record.session().template_digest();
+  if (--template_users_[digest] == 0) template_users_.erase(digest);
+  --by_state_.at(record.session().state());
+  return record;
+}
+
+result<std::string> session_directory::find(const std::string& tenant,
+                                            std::string_view id_or_name) const {
+  const std::string wanted = canonical_name(id_or_name);
+  const auto named = ids_by_name_.find({tenant, wanted});
+  const auto found = entries_.find(named == ids_by_name_.end() ? wanted : named->second);
+  if (found == entries_.end() || found->second.starting ||
+      found->second.record.tenant() != tenant) {
+    return fail(code::NOT_FOUND, "session ", in_quotes(trim(id_or_name)), " not found");
+  }
+  return found->first;
+}
+
+pb::SessionList session_directory::list(const std::string& tenant,
+                                        const pb::ListSessions& filter) const {
+  pb::SessionList listed;
+  for (const auto& [id, each] : entries_) {
+    if (each.starting || each.record.tenant() != tenant ||
+        !has_labels(each.record.session(), filter)) {
+      continue;
+    }
+    pb::Session& shown = *listed.add_sessions() = each.record.session();
+    shown.clear_defaults();  // They can be large, and `inspect` has them.
+  }
+  auto& sessions = *listed.mutable_sessions();
+  std::stable_sort(sessions.pointer_begin(), sessions.pointer_end(),
+                   [](const auto* left, const auto* right) {
+                     return left->created_unix_ms() < right->created_unix_ms();
+                   });
+  return listed;
+}
+
+}  // namespace space

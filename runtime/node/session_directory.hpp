@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "messages/cluster.pb.h"
+#include "messages/result.hpp"
+
+namespace space {
+
+/// A node's sessions, by id and by each tenant's names for them.
+class session_directory {
+ public:
+  /// Refuses a name that is taken. A session that is still `starting` holds its name and its
+  /// template, but is neither found nor listed.
+  result<> add(const pb::SessionRecord& record, bool starting);
+
+  /// Also ends `starting`.
+  void update(const pb::SessionRecord& record);
+  pb::SessionRecord remove(const std::string& id);
+
+  /// Another tenant's session is not found.
+  result<std::string> find(const std::string& tenant, std::string_view id_or_name) const;
+  pb::SessionList list(const std::string& tenant, const pb::ListSessions& filter) const;
+
+  bool contains(const std::string& id) const { return entries_.contains(id); }
+  const pb::SessionRecord& at(const std::string& id) const { return entries_.at(id).record; }
+  size_t size() const { return entries_.size(); }
+  size_t count(pb::State state) const { return by_state_.at(state); }
+  bool uses_template(const std::string& digest) const { return template_users_.contains(digest); }
+
+ private:
+  struct entry {
+    pb::SessionRecord record;
+    bool starting;
+  };
+
+  std::map<std::string, entry> entries_;
+  std::map<std::pair<std::string, std::string>, std::string> ids_by_name_;
+  std::map<std::string, size_t> template_users_;
+  std::array<size_t, pb::State_ARRAYSIZE> by_state_{};
+};
+
+}  // namespace space

@@ -1,0 +1,167 @@
+#include "runtime/node/session_rules.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "runtime/os/text.hpp"
+
+namespace space {
+namespace {
+
+constexpr size_t max_name_bytes = 128;
+constexpr int max_labels = 64;
+constexpr size_t max_label_bytes = 1024;
+constexpr size_t max_path_bytes = 4095;
+constexpr size_t max_defaults_bytes = mebibyte;
+constexpr size_t max_command_bytes = 2 * mebibyte;
+constexpr uint32_t least_millicpus = 10;
+constexpr uint64_t longest_ms = uint64_t{36'500} * 86'400'000;
+
+result<> check_name(std::string_view what, const std::string& name, std::string_view punctuation) {
+  const std::string alphanumeric = "abcdefghijklmnopqrstuvwxyz0123456789";
+  if (name.empty() || name.size() > max_name_bytes ||
+      alphanumeric.find(name[0]) == std::string::npos ||
+      name.find_first_not_of(concat(alphanumeric, punctuation)) != std::string::npos) {
+    return fail(code::INVALID, "the ", what, " name ", in_quotes(name), " must be 1 to ",
+                max_name_bytes, " letters, digits or any of ", punctuation,
+                " and start with a letter or digit");
+  }
+  return {};
+}
+
+result<> check_text(std::string_view what, const std::string& text, size_t most) {
+  if (text.size() > most) return fail(code::LIMIT, what, " is longer than ", most, " bytes");
+  if (text.find('\0') != std::string::npos)
+    return fail(code::INVALID, what, " has a NUL byte in it");
+  return {};
+}
+
+result<> copy_labels(const pb::CreateSession& request, pb::Session& session) {
+  if (request.labels_size() > max_labels)
+    return fail(code::LIMIT, "more than ", max_labels, " labels");
+  for (const pb::Label& label : request.labels()) {
+    if (label.key().empty()) return fail(code::INVALID, "a label needs a key");
+    SPACE_TRY(check_text("a label", label.key() + label.value(), max_label_bytes));
+    auto& labels = *session.mutable_labels();
+    const auto same = std::find_if(labels.begin(), labels.end(),
+                                   [&](const pb::Label& had) { return had.key() == label.key(); });
+    *(same == labels.end() ? labels.Add() : &*same) = label;
+  }
+  return {};
+}
+
+result<pb::Limits> limits_for(const pb::Limits& asked, const config& node) {
+  pb::Limits limits = node.default_limits();
+  limits.MergeFrom(asked);
+  if (limits.memory_bytes() < least_memory) {
+    return fail(code::INVALID, "the memory limit must be at least ", format_size(least_memory));
+  }
+  if (limits.memory_bytes() > node.memory_ceiling) {
+    return fail(code::LIMIT, format_size(limits.memory_bytes()),
+                " of memory is above this node's ceiling of ", format_size(node.memory_ceiling),
+                " (limits.memory in its config)");
+  }
+  if (limits.disk_bytes() < least_disk) {
+    return fail(code::INVALID, "the disk limit must be at least ", format_size(least_disk));
+  }
+  if (limits.processes() > most_processes) {
+    return fail(code::LIMIT, "the limit of processes can be at most ", most_processes);
+  }
+  if (limits.millicpus() != 0 && limits.millicpus() < least_millicpus) {
+    return fail(code::INVALID, "the CPU limit must be at least 0.01");
+  }
+  return limits;
+}
+
+pb::Defaults layered(const pb::Defaults& of_template, const pb::Defaults& asked) {
+  pb::Defaults merged = of_template;
+  merged.MergeFrom(asked);
+  if (!asked.workdir().empty()) {
+    merged.set_workdir(std::filesystem::path("/") / of_template.workdir() / asked.workdir());
+  }
+  return merged;
+}
+
+}  // namespace
+
+std::string canonical_name(std::string_view typed) { return lower_case(trim(typed)); }
+
+result<> check_template_name(const std::string& canonical) {
+  if (canonical.starts_with("sha256:")) {
+    return fail(code::INVALID, "a template's name cannot look like a digest");
+  }
+  return check_name("template", canonical, "._-:/");
+}
+
+result<> check_defaults(const pb::Defaults& defaults) {
+  if (defaults.ByteSizeLong() > max_defaults_bytes) {
+    return fail(code::LIMIT, "the environment is larger than ", format_size(max_defaults_bytes));
+  }
+  for (const std::string& entry : defaults.env()) {
+    const size_t equals = entry.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      return fail(code::INVALID, "the variable ", in_quotes(entry), " is not NAME=VALUE");
+    }
+    SPACE_TRY(check_text("the variable " + in_quotes(entry.substr(0, equals)), entry,
+                         max_defaults_bytes));
+  }
+  SPACE_TRY(check_text("the working directory", defaults.workdir(), max_path_bytes));
+  return check_text("the user", defaults.user(), max_name_bytes);
+}
+
+result<> check_command(const pb::Exec& request) {
+  if (request.argv().empty() && !request.has_transfer())
+    return fail(code::INVALID, "no command given");
+  if (request.ByteSizeLong() > max_command_bytes) {
+    return fail(code::LIMIT, "the command is larger than ", format_size(max_command_bytes));
+  }
+  for (const auto* words : {&request.argv(), &request.transfer().arguments()}) {
+    for (const std::string& word : *words)
+      SPACE_TRY(check_text("an argument", word, max_command_bytes));
+  }
+  if (request.timeout_ms() > longest_ms) return fail(code::INVALID, "the timeout is too long");
+  if (request.token().size() > max_name_bytes) return fail(code::INVALID, "the token is too long");
+  return check_defaults(request.settings());
+}
+
+result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Template& base,
+                                 const config& node) {
+  pb::Session session;
+  if (!request.name().empty()) {
+    const std::string name = canonical_name(request.name());
+    SPACE_TRY(check_name("session", name, "._-"));
+    if (name.size() == session_id_digits && is_hex(name)) {
+      return fail(code::INVALID, "the name ", in_quotes(name),
+                  " could be taken for a session's id");
+    }
+    session.set_name(std::string(trim(request.name())));
+  }
+  const std::string backend = canonical_name(request.backend());
+  if (!backend.empty() && backend != "auto" && backend != "native") {
+    return fail(code::UNSUPPORTED, "this node has no backend ", in_quotes(backend),
+                "; it has: native");
+  }
+  if (!pb::Lifetime_IsValid(request.lifetime())) return fail(code::INVALID, "an unknown lifetime");
+  if (request.ttl_ms() > longest_ms) return fail(code::INVALID, "the ttl is too long");
+  SPACE_TRY(check_defaults(request.defaults()));
+  SPACE_TRY(copy_labels(request, session));
+  session.set_backend("native");
+  session.set_template_name(base.name());
+  session.set_template_digest(base.digest());
+  session.set_node(node.node_name);
+  *session.mutable_limits() = SPACE_TRY(limits_for(request.limits(), node));
+  session.set_auto_memory(request.limits().memory_bytes() == 0);
+  *session.mutable_defaults() = layered(base.defaults(), request.defaults());
+  session.set_lifetime(request.lifetime());
+  return session;
+}
+
+bool has_labels(const pb::Session& session, const pb::ListSessions& filter) {
+  return std::ranges::all_of(filter.labels(), [&](const pb::Label& wanted) {
+    return std::ranges::any_of(session.labels(), [&](const pb::Label& had) {
+      return had.key() == wanted.key() && had.value() == wanted.value();
+    });
+  });
+}
+
+}  // namespace space

@@ -1,0 +1,27 @@
+// What a client may ask for. Pure functions.
+#pragma once
+
+#include "runtime/node/config.hpp"
+
+namespace space {
+
+constexpr uint64_t least_memory = 4 * mebibyte;
+constexpr uint64_t least_disk = mebibyte;
+constexpr uint32_t most_processes = 1'000'000;
+constexpr size_t session_id_digits = 12;
+
+/// Checks the request, and fills in all of a session but its id and its times.
+result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Template& base,
+                                 const config& node);
+
+result<> check_command(const pb::Exec& request);
+result<> check_defaults(const pb::Defaults& defaults);
+
+/// A name as it is stored and compared: trimmed, and in lower case.
+std::string canonical_name(std::string_view typed);
+
+result<> check_template_name(const std::string& canonical);
+
+bool has_labels(const pb::Session& session, const pb::ListSessions& filter);
+
+}  // namespace space

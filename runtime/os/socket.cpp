@@ -1,0 +1,151 @@
+#include "runtime/os/socket.hpp"
+
+#include <sys/mman.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cassert>
+
+#include "runtime/os/files.hpp"
+
+namespace space::os {
+namespace {
+
+struct unix_address {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  socklen_t length = 0;
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
+};
+
+result<unix_address> address_of(const std::string& name) {
+  unix_address made;
+  if (name.empty() || name.size() >= sizeof made.address.sun_path) {
+    return fail(code::INVALID, "the socket path '", name, "' must have 1 to ",
+                sizeof made.address.sun_path - 1, " bytes");
+  }
+  name.copy(made.address.sun_path, name.size());
+  if (name[0] == '@') made.address.sun_path[0] = '\0';
+  made.length = offsetof(sockaddr_un, sun_path) + name.size();
+  return made;
+}
+
+constexpr size_t max_inline_bytes = 8192;
+constexpr size_t max_packet_bytes = 16 << 20;
+
+/// A packet's first byte says where its data is.
+enum class placement : char { inline_data, last_descriptor };
+
+struct alignas(cmsghdr) descriptor_room {
+  std::array<char, CMSG_SPACE((max_packet_descriptors + 1) * sizeof(int))> space{};
+};
+
+result<> send_placed(int socket, placement where, std::string_view data,
+                     std::span<const int> descriptors) {
+  std::array<iovec, 2> pieces{{{&where, 1}, {const_cast<char*>(data.data()), data.size()}}};
+  msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
+  descriptor_room room;
+  if (!descriptors.empty()) {
+    message.msg_control = room.space.data();
+    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
+  }
+  SPACE_SYS(::sendmsg(socket, &message, MSG_NOSIGNAL), "send a message");
+  return {};
+}
+
+}  // namespace
+
+result<unique_fd> listen_on(const std::string& name, int backlog) {
+  const unix_address where = SPACE_TRY(address_of(name));
+  unique_fd listener =
+      SPACE_FD(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
+  SPACE_SYS(::bind(listener.get(), where.get(), where.length), "bind ", name);
+  SPACE_SYS(::listen(listener.get(), backlog), "listen on ", name);
+  return listener;
+}
+
+result<unique_fd> connect_to(const std::string& name) {
+  const unix_address where = SPACE_TRY(address_of(name));
+  unique_fd socket = SPACE_FD(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket");
+  const timeval patience{.tv_sec = 1};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  SPACE_SYS(::connect(socket.get(), where.get(), where.length), "connect to ", name);
+  return socket;
+}
+
+result<ucred> peer_of(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  SPACE_SYS(::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size), "identify the peer");
+  return peer;
+}
+
+result<std::vector<gid_t>> groups_of_peer(int socket) {
+  socklen_t size = 0;
+  ::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);  // Only asks for the size.
+  std::vector<gid_t> groups(size / sizeof(gid_t));
+  SPACE_SYS(::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size),
+            "read the peer's groups");
+  return groups;
+}
+
+result<socket_pair> make_socket_pair(int type) {
+  std::array<int, 2> ends{};
+  SPACE_SYS(::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()), "create a socket pair");
+  return socket_pair{unique_fd(ends[0]), unique_fd(ends[1])};
+}
+
+result<> send_packet(int socket, std::string_view data, std::span<const int> descriptors) {
+  assert(descriptors.size() <= max_packet_descriptors);
+  if (data.size() <= max_inline_bytes) {
+    return send_placed(socket, placement::inline_data, data, descriptors);
+  }
+  const unique_fd file = SPACE_TRY(memory_file(data));
+  std::vector<int> all(descriptors.begin(), descriptors.end());
+  all.push_back(file.get());
+  return send_placed(socket, placement::last_descriptor, {}, all);
+}
+
+result<packet> receive_packet(int socket) {
+  placement where{};
+  std::array<char, max_inline_bytes> buffer;
+  std::array<iovec, 2> pieces{{{&where, 1}, {buffer.data(), buffer.size()}}};
+  descriptor_room room;
+  msghdr message{.msg_iov = pieces.data(),
+                 .msg_iovlen = pieces.size(),
+                 .msg_control = room.space.data(),
+                 .msg_controllen = room.space.size()};
+  const ssize_t size =
+      SPACE_SYS(::recvmsg(socket, &message, MSG_CMSG_CLOEXEC), "receive a message");
+  if (size == 0) return fail(code::INTERRUPTED, "the peer has gone");
+  packet received{std::string(buffer.data(), size - 1), {}};
+  if (const cmsghdr* header = CMSG_FIRSTHDR(&message)) {
+    for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(header) + at, sizeof fd);
+      received.descriptors.emplace_back(fd);
+    }
+  }
+  if ((message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) != 0) {
+    return fail(code::LIMIT, "receive a message: too many open files");
+  }
+  if (where == placement::last_descriptor && !received.descriptors.empty()) {
+    received.data = SPACE_TRY(read_all(received.descriptors.back().get(), max_packet_bytes));
+    received.descriptors.pop_back();
+  }
+  return received;
+}
+
+result<unique_fd> memory_file(std::string_view contents) {
+  unique_fd file = SPACE_FD(::memfd_create("space", MFD_CLOEXEC), "create a file in memory");
+  SPACE_TRY(write_all(file.get(), contents));
+  SPACE_SYS(::lseek(file.get(), 0, SEEK_SET), "rewind a file in memory");
+  return file;
+}
+
+}  // namespace space::os

@@ -1,0 +1,108 @@
+#include "runtime/storage/pool.hpp"
+
+#include <sys/stat.h>
+
+#include "runtime/os/files.hpp"
+#include "runtime/os/mounts.hpp"
+#include "runtime/os/text.hpp"
+#include "runtime/os/units.hpp"
+#include "runtime/storage/subvolumes.hpp"
+
+namespace space::storage {
+namespace {
+
+constexpr std::string_view format_version = "1";
+
+result<disk_image> open_image(int folder, const std::string& name, uint64_t headroom) {
+  auto image = disk_image::open(folder, name, headroom);
+  if (!image) return within(image.error(), name);
+  return image;
+}
+
+result<> check_or_write_format(int root) {
+  if (!os::exists(root, "format")) {
+    SPACE_TRY(enable_quotas(root));
+    SPACE_TRY(os::make_folder(root, "volumes", 0700));
+    SPACE_TRY(os::make_folder(root, "templates", 0700));
+    return os::replace_file(root, "format", concat(format_version, '\n'), 0600);
+  }
+  const std::string found = SPACE_TRY(os::read_file(root, "format"));
+  if (trim(found) == format_version) return {};
+  return fail(code::UNSUPPORTED, "pool.img has format ", in_quotes(trim(found)),
+              ", from a newer spaced; this one reads format ", format_version);
+}
+
+}  // namespace
+
+result<pool> pool::open(int state_folder, uint64_t headroom) {
+  pool opened;
+  opened.sessions_ = SPACE_TRY(open_image(state_folder, "pool.img", headroom));
+  opened.templates_ = SPACE_TRY(
+      open_image(state_folder, "templates.img", std::clamp(headroom / 4, gibibyte, 2 * gibibyte)));
+  SPACE_TRY(check_or_write_format(opened.sessions_.root()));
+  opened.volumes_ =
+      SPACE_TRY(os::open_at(opened.sessions_.root(), "volumes", O_RDONLY | O_DIRECTORY));
+  return opened;
+}
+
+result<> pool::attach(int root, const std::string& path) const {
+  SPACE_TRY(os::attach_mount(sessions_.mount(), root, path));
+  return os::attach_mount(templates_.mount(), sessions_.root(), "templates");
+}
+
+result<> pool::create_volume(const std::string& id, const std::string& template_digest) const {
+  struct stat top{};
+  SPACE_SYS(::fstatat(templates(), template_digest.c_str(), &top, 0), "find the template's files");
+  const os::unique_fd volume = SPACE_TRY(create_subvolume(volumes(), id));
+  SPACE_TRY(os::make_folder(volume.get(), "work", 0700));
+  SPACE_TRY(os::make_folder(volume.get(), "upper", 0755));
+  // This folder is the sandbox's "/", and every run starts from the same one.
+  const std::array times{top.st_mtim, top.st_mtim};
+  SPACE_SYS(::utimensat(volume.get(), "upper", times.data(), 0), "date the sandbox's root");
+  return {};
+}
+
+result<> pool::limit_volume(const std::string& id, uint64_t bytes) const {
+  const auto volume = SPACE_TRY(os::open_at(volumes(), id, O_RDONLY | O_DIRECTORY));
+  return limit_subvolume(volume.get(), bytes);
+}
+
+result<> pool::reopen_volume(const std::string& id) const {
+  if (!os::exists(volumes(), id)) return fail(code::SANDBOX_LOST, "its files are gone");
+  // Overlayfs refuses layers that were once mounted volatile while this mark stands.
+  const std::string mark = id + "/work/work/incompat/volatile";
+  ::unlinkat(volumes(), (mark + "/dirty").c_str(), 0);
+  ::unlinkat(volumes(), mark.c_str(), AT_REMOVEDIR);
+  return {};
+}
+
+std::vector<std::string> pool::overlay_options(const std::string& mounted_at, const std::string& id,
+                                               const std::string& template_digest, bool durable) {
+  std::vector<std::string> options{concat("lowerdir=", mounted_at, "/templates/", template_digest),
+                                   concat("upperdir=", mounted_at, "/volumes/", id, "/upper"),
+                                   concat("workdir=", mounted_at, "/volumes/", id, "/work"),
+                                   "source=overlay",
+                                   "redirect_dir=on",  // Lets a template's folder be renamed.
+                                   "xino=on",          // One st_dev for every file.
+                                   "index=off",
+                                   "metacopy=off"};
+  // Turns off fsync, and the sync of the whole pool that an unmount would cause.
+  if (!durable) options.emplace_back("volatile");
+  return options;
+}
+
+result<> pool::keep_headroom(bool may_shrink) const {
+  const result<> for_templates = templates_.keep_headroom(may_shrink);
+  SPACE_TRY(sessions_.keep_headroom(may_shrink));
+  return for_templates;
+}
+
+result<pb::StorageUse> pool::use() const {
+  pb::StorageUse total = SPACE_TRY(sessions_.use());
+  const pb::StorageUse by_templates = SPACE_TRY(templates_.use());
+  total.set_used_bytes(total.used_bytes() + by_templates.used_bytes());
+  total.set_reserved_bytes(total.reserved_bytes() + by_templates.reserved_bytes());
+  return total;
+}
+
+}  // namespace space::storage

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/storage/disk_image.hpp"
+
+namespace space::storage {
+
+/// All the files of sandboxes. Needs root, and every call blocks.
+///
+///     format                     the layout's version
+///     volumes/ID/{upper,work}    a subvolume for each session: the writable half of its overlay
+///     templates/DIGEST           a read-only subvolume for each template
+///
+/// templates/ is a second filesystem. Subvolumes of one btrfs reuse inode numbers, and an overlay
+/// of them would give two different files the same st_dev and st_ino.
+class pool {
+ public:
+  static result<pool> open(int state_folder, uint64_t headroom);
+
+  /// Mounts it at `path` beneath `root`.
+  result<> attach(int root, const std::string& path) const;
+
+  int volumes() const { return volumes_.get(); }
+  int templates() const { return templates_.root(); }
+
+  result<> create_volume(const std::string& id, const std::string& template_digest) const;
+  result<> limit_volume(const std::string& id, uint64_t bytes) const;
+
+  /// Readies the volume of a stopped sandbox for a new one.
+  result<> reopen_volume(const std::string& id) const;
+
+  /// For a sandbox's overlay, given where the pool is mounted. Part of the stored format.
+  static std::vector<std::string> overlay_options(const std::string& mounted_at,
+                                                  const std::string& id,
+                                                  const std::string& template_digest, bool durable);
+
+  result<> keep_headroom(bool may_shrink) const;
+  result<pb::StorageUse> use() const;
+
+ private:
+  disk_image sessions_;
+  disk_image templates_;
+  os::unique_fd volumes_;
+};
+
+}  // namespace space::storage

@@ -1,0 +1,64 @@
+#include "runtime/storage/subvolumes.hpp"
+
+#include <btrfsutil.h>
+#include <linux/btrfs.h>
+#include <sys/ioctl.h>
+
+#include "runtime/os/files.hpp"
+
+namespace space::storage {
+namespace {
+
+constexpr uint64_t enable_simple_quota = 4;  // Newer than Debian 12's headers.
+
+template <class... Parts>
+result<> check(btrfs_util_error outcome, const Parts&... action) {
+  if (outcome == BTRFS_UTIL_OK) return {};
+  return os::fail_errno(action...);
+}
+
+}  // namespace
+
+result<> enable_quotas(int filesystem) {
+  for (const uint64_t command : {enable_simple_quota, uint64_t{BTRFS_QUOTA_CTL_ENABLE}}) {
+    btrfs_ioctl_quota_ctl_args request{.cmd = command};
+    if (::ioctl(filesystem, BTRFS_IOC_QUOTA_CTL, &request) == 0) return {};
+    if (errno != EINVAL) break;
+  }
+  return os::fail_errno("enable disk quotas");
+}
+
+result<os::unique_fd> create_subvolume(int parent, const std::string& name) {
+  SPACE_TRY(check(::btrfs_util_create_subvolume_fd(parent, name.c_str(), 0, nullptr, nullptr),
+                  "create subvolume ", name));
+  return os::open_at(parent, name, O_RDONLY | O_DIRECTORY);
+}
+
+result<> delete_subvolume(int parent, const std::string& name) {
+  uint64_t id = 0;
+  {
+    const auto subvolume = os::open_at(parent, name, O_RDONLY | O_DIRECTORY);
+    if (!subvolume && subvolume.error().system_error == ENOENT) return {};
+    if (!subvolume) return failure(subvolume.error());
+    SPACE_TRY(check(::btrfs_util_subvolume_id_fd(subvolume->get(), &id), "identify ", name));
+  }
+  SPACE_TRY(check(::btrfs_util_delete_subvolume_fd(parent, name.c_str(), 0), "delete ", name));
+  // Kernels before 6.11 leave the quota group behind. Later ones refuse this, and remove it later.
+  btrfs_ioctl_qgroup_create_args removal{.create = 0, .qgroupid = id};
+  ::ioctl(parent, BTRFS_IOC_QGROUP_CREATE, &removal);
+  return {};
+}
+
+result<> limit_subvolume(int subvolume, uint64_t bytes) {
+  btrfs_ioctl_qgroup_limit_args request{
+      .lim = {.flags = BTRFS_QGROUP_LIMIT_MAX_RFER, .max_rfer = bytes}};
+  SPACE_SYS(::ioctl(subvolume, BTRFS_IOC_QGROUP_LIMIT, &request), "set the disk limit");
+  return {};
+}
+
+result<> seal_subvolume(int subvolume) {
+  return check(::btrfs_util_set_subvolume_read_only_fd(subvolume, true),
+               "make a subvolume read-only");
+}
+
+}  // namespace space::storage

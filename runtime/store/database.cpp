@@ -1,0 +1,78 @@
+#include "runtime/store/database.hpp"
+
+#include <sqlite3.h>
+
+#include "runtime/os/files.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space {
+
+result<database> database::open(const std::string& path, std::span<const char* const> migrations) {
+  database opened;
+  sqlite3* connection = nullptr;
+  const int status = ::sqlite3_open_v2(path.c_str(), &connection,
+                                       SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, nullptr);
+  opened.connection_ = {connection, ::sqlite3_close};
+  if (status != SQLITE_OK) return opened.last_error();
+  SPACE_TRY(opened.run_script(
+      "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+      "PRAGMA temp_store = MEMORY;"));
+  SPACE_TRY(opened.migrate(migrations));
+  opened.write_ahead_log_ = SPACE_TRY(os::open_at(AT_FDCWD, path + "-wal", O_RDONLY));
+  SPACE_TRY(opened.flush());
+  return opened;
+}
+
+result<> database::migrate(std::span<const char* const> migrations) {
+  const size_t version = to_number(SPACE_TRY(run("PRAGMA user_version")).at(0)).value_or(SIZE_MAX);
+  if (version > migrations.size()) {
+    return fail(code::UNSUPPORTED, "it has format version ", version,
+                ", from a newer spaced; this one reads up to ", migrations.size());
+  }
+  std::string script = "BEGIN IMMEDIATE;";
+  for (const char* step : migrations.subspan(version)) script += step;
+  return run_script(concat(script, "PRAGMA user_version = ", migrations.size(), "; COMMIT;"));
+}
+
+result<> database::run_script(const std::string& sql) {
+  if (::sqlite3_exec(connection_.get(), sql.c_str(), nullptr, nullptr, nullptr) == SQLITE_OK)
+    return {};
+  return last_error();
+}
+
+result<std::vector<std::string>> database::run(const char* sql,
+                                               std::initializer_list<std::string_view> values) {
+  if (!statements_.contains(sql)) {
+    sqlite3_stmt* fresh = nullptr;
+    if (::sqlite3_prepare_v2(connection_.get(), sql, -1, &fresh, nullptr) != SQLITE_OK)
+      return last_error();
+    statements_.try_emplace(sql, fresh, ::sqlite3_finalize);
+  }
+  const std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement(statements_.at(sql).get(),
+                                                                        ::sqlite3_reset);
+  int position = 0;
+  for (const std::string_view value : values) {
+    ::sqlite3_bind_blob64(statement.get(), ++position, value.data(), value.size(), SQLITE_STATIC);
+  }
+  std::vector<std::string> rows;
+  for (;;) {
+    const int status = ::sqlite3_step(statement.get());
+    if (status == SQLITE_DONE) return rows;
+    if (status != SQLITE_ROW) return last_error();
+    const auto* data = static_cast<const char*>(::sqlite3_column_blob(statement.get(), 0));
+    rows.emplace_back(data, data + ::sqlite3_column_bytes(statement.get(), 0));
+  }
+}
+
+result<> database::flush() const {
+  SPACE_SYS(::fdatasync(write_ahead_log_.get()), "flush the store");
+  return {};
+}
+
+failure database::last_error() const {
+  const bool is_full = ::sqlite3_errcode(connection_.get()) == SQLITE_FULL;
+  return fail(is_full ? code::LIMIT : code::INTERNAL,
+              "the store: ", ::sqlite3_errmsg(connection_.get()));
+}
+
+}  // namespace space

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/os/fd.hpp"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace space {
+
+/// One SQLite file. Calls block, and only `flush` may overlap another.
+class database {
+ public:
+  /// Applies the `migrations` that the file lacks; their count is its format version. All files
+  /// are opened here, so the process may drop its privileges afterwards.
+  static result<database> open(const std::string& path, std::span<const char* const> migrations);
+
+  /// One statement, with parameters that are never read as SQL. Returns each row's first column.
+  /// A change survives a crash of the process at once, and a power cut after `flush`.
+  result<std::vector<std::string>> run(const char* sql,
+                                       std::initializer_list<std::string_view> values = {});
+
+  result<> flush() const;
+
+ private:
+  result<> run_script(const std::string& sql);
+  result<> migrate(std::span<const char* const> migrations);
+  failure last_error() const;
+
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_{nullptr, nullptr};
+  std::map<const char*, std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>> statements_;
+  os::unique_fd write_ahead_log_;
+};
+
+}  // namespace space

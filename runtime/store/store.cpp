@@ -1,0 +1,75 @@
+#include "runtime/store/store.hpp"
+
+#include <array>
+
+#include "messages/frame.hpp"
+
+namespace space {
+namespace {
+
+// A released step never changes: add another.
+constexpr std::array migrations{
+    R"(CREATE TABLE sessions (id BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+       CREATE TABLE templates (tenant BLOB, name BLOB, record BLOB NOT NULL,
+                               PRIMARY KEY (tenant, name)) WITHOUT ROWID;)",
+};
+
+template <class Record>
+result<std::vector<Record>> records_in(result<std::vector<std::string>> rows) {
+  std::vector<Record> records;
+  for (const std::string& row : SPACE_TRY(std::move(rows))) {
+    auto record = parse<Record>(row);
+    if (!record) return within(record.error(), "the store is damaged");
+    records.push_back(std::move(*record));
+  }
+  return records;
+}
+
+result<> status_of(const result<std::vector<std::string>>& rows) {
+  if (!rows) return failure(rows.error());
+  return {};
+}
+
+}  // namespace
+
+result<store> store::open(const std::string& path) {
+  auto opened = database::open(path, migrations);
+  if (!opened) return within(opened.error(), path);
+  return store(std::move(*opened));
+}
+
+result<> store::put(const pb::SessionRecord& record) {
+  return status_of(database_.run("INSERT OR REPLACE INTO sessions VALUES (?, ?)",
+                                 {record.session().id(), record.SerializeAsString()}));
+}
+
+result<> store::remove_session(const std::string& id) {
+  return status_of(database_.run("DELETE FROM sessions WHERE id = ?", {id}));
+}
+
+result<std::optional<pb::SessionRecord>> store::session(const std::string& id) {
+  const auto found = SPACE_TRY(records_in<pb::SessionRecord>(
+      database_.run("SELECT record FROM sessions WHERE id = ?", {id})));
+  return found.empty() ? std::nullopt : std::optional(found.front());
+}
+
+result<std::vector<pb::SessionRecord>> store::sessions() {
+  return records_in<pb::SessionRecord>(database_.run("SELECT record FROM sessions"));
+}
+
+result<> store::put(const pb::TemplateRecord& record) {
+  return status_of(
+      database_.run("INSERT OR REPLACE INTO templates VALUES (?, ?, ?)",
+                    {record.tenant(), record.info().name(), record.SerializeAsString()}));
+}
+
+result<> store::remove_template(const std::string& tenant, const std::string& name) {
+  return status_of(
+      database_.run("DELETE FROM templates WHERE tenant = ? AND name = ?", {tenant, name}));
+}
+
+result<std::vector<pb::TemplateRecord>> store::templates() {
+  return records_in<pb::TemplateRecord>(database_.run("SELECT record FROM templates"));
+}
+
+}  // namespace space

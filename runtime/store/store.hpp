@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "messages/cluster.pb.h"
+#include "runtime/store/database.hpp"
+
+namespace space {
+
+/// What a node must remember across a restart. Calls block; use one thread, but for `flush`.
+class store {
+ public:
+  static result<store> open(const std::string& path);
+
+  result<> put(const pb::SessionRecord& record);
+  result<> remove_session(const std::string& id);
+  result<std::optional<pb::SessionRecord>> session(const std::string& id);
+  result<std::vector<pb::SessionRecord>> sessions();
+
+  result<> put(const pb::TemplateRecord& record);
+  result<> remove_template(const std::string& tenant, const std::string& name);
+  result<std::vector<pb::TemplateRecord>> templates();
+
+  /// Makes all changes so far survive a power cut.
+  result<> flush() const { return database_.flush(); }
+
+ private:
+  explicit store(database opened) : database_(std::move(opened)) {}
+
+  database database_;
+};
+
+}  // namespace space
