@@ -33,7 +33,7 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
     report = (yield).get_result()
-    if report.failed:
+    if report.failed and report.when == "call":
         for node in item.stash.get(NODES, []):
             report.sections.append((str(node.log), node.log.read_text(errors="replace")[-3000:]))
 

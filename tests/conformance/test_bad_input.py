@@ -67,7 +67,7 @@ def test_an_absent_daemon_is_named(space, tmp_path):
         ("[limits]\ndisk = 'plenty'", "plenty"),
         ("[limits]\nprocesses = 'many'", "processes"),
         ("[limits]\nprocesses = -1", "processes"),
-        ("[warm_pool]\nmin = 9\nmax = 3", "warm_pool"),
+        ("[warm_pool]\nmax = 9999999", "warm_pool.max"),
         ("[log]\nlevel = 'loud'", "level"),
         ("[metrics]\nlisten = 'nowhere'", "nowhere"),
         (None, "spaced.toml"),

@@ -84,8 +84,9 @@ def test_a_setuid_program_works(debian):
 def test_loopback_shared_memory_and_new_terminals_work(debian):
     program = """
 import multiprocessing, os, socket
-with socket.create_server(("localhost", 80)), multiprocessing.Pool(2) as pool:
-    socket.create_connection((socket.gethostname(), 80)).close()
+with socket.create_server(("", 80)), multiprocessing.Pool(2) as pool:
+    for name in ["localhost", socket.gethostname()]:
+        socket.create_connection((name, 80)).close()
     print(pool.map(abs, [-1, -2]), os.isatty(os.openpty()[1]))
 """
     assert debian.exec("python3", "-c", program).text() == "[1, 2] True"

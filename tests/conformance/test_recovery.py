@@ -10,7 +10,7 @@ from harness import host, images
 from harness.cli import finish
 from harness.waiting import eventually
 
-NO_POOL = {"warm_pool.min": 0, "warm_pool.max": 0}
+NO_POOL = {"warm_pool.max": 0}
 LINES = [b"%d" % number for number in range(1, 200_001)]
 
 
@@ -155,17 +155,19 @@ def test_a_flood_of_output_holds_up_nobody(node, space, session):
 
 @pytest.mark.native
 @pytest.mark.trust(11)
-def test_a_command_cannot_pass_for_the_node(debian):
-    client = debian.start_ready("echo ready; cat")
+def test_a_command_cannot_pass_for_the_node(node, debian):
     program = """
 import socket
 (name,) = {line.split()[-1] for line in open("/proc/net/unix") if " @" in line}
 guest = socket.socket(socket.AF_UNIX)
-guest.connect("\\0" + name[1:])
+guest.connect(chr(0) + name[1:])
+print("ready")
 print(guest.recv(100))
 """
-    assert debian.exec("python3", "-c", program).text() == "b''"
-    assert finish(client, b"undisturbed").text() == "undisturbed"
+    client = debian.start_ready(f"python3 -uc '{program}'")
+    # The guest now looks for a new node, and this command is the first in line.
+    node.restart(signal.SIGKILL)
+    assert finish(client).text() == "b''"
 
 
 def while_importing(node):

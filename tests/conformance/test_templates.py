@@ -70,14 +70,12 @@ def test_importing_over_a_name_changes_only_new_sessions(space):
     assert session.exec("cat", "/note").text() == "old"
 
 
-def test_a_template_in_use_is_not_removed(space):
+def test_removing_a_template_spares_the_sessions_that_use_it(space):
     import_bytes(space, "small", busybox()).text()
     session = space.create("--template", "small")
-    space("template", "rm", "small").refused("small")
-    assert session.answers()
-    session.remove()
     space("template", "rm", "small").text()
     space("create", "--template", "small").refused("small")
+    assert session.exec("cat", "/bin/busybox").out == images.BUSYBOX.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -95,8 +93,8 @@ def test_a_malformed_archive_leaves_no_template(space, make):
 @pytest.mark.trust(13)
 def test_a_layer_that_is_not_what_its_digest_says_is_refused(space, tmp_path):
     files = images.docker_save([busybox(file("note", b"the honest note"))], {})
-    files["0/layer.tar"] = files["0/layer.tar"].replace(b"the honest note", b"the forged note")
-    images.write_archive(tmp_path / "image", files)
+    forged = {name: data.replace(b"the honest", b"the forged") for name, data in files.items()}
+    images.write_archive(tmp_path / "image", forged)
     space("template", "import", "forged", tmp_path / "image").refused("sha256")
     assert space.template_names() == {"default"}
 
@@ -121,7 +119,7 @@ def test_expansion_is_capped(start_node):
     space = start_node({"limits.template_size": "16M"}).space
 
     def zeros(mebibytes):
-        return subprocess.check_output(["zstd"], input=tar(file("zeros", bytes(mebibytes << 20))))
+        return subprocess.check_output(["zstd"], input=busybox(file("zeros", bytes(mebibytes << 20))))
 
     import_bytes(space, "over", zeros(32)).refused("limit")
     import_bytes(space, "under", zeros(8)).text()

@@ -9,23 +9,23 @@ def claims(node):
     return [node.metric("space_pool_claims_total", result=result) for result in ["hit", "miss"]]
 
 
-def warm_up(node, slots):
-    node.space.sh("true").text()
-    eventually(lambda: node.metric("space_sandboxes", state="warm") >= slots, "the pool to fill")
+def warm_slots(node):
+    """`min` and `max` hold for each of two stocks: one for `run` and one for `create`."""
+    return node.metric("space_sandboxes", state="warm")
 
 
 def test_a_warm_slot_is_used_once_and_takes_its_limits_when_claimed(start_node):
     node = start_node({"warm_pool.min": 1, "warm_pool.max": 1})
     for _ in range(3):
-        warm_up(node, 1)
+        eventually(lambda: warm_slots(node) == 2, "the pool to fill")
         hits, misses = claims(node)
-        script = "test ! -e /tmp/used && touch /tmp/used && dd if=/dev/zero bs=64M count=1 | true"
+        script = "mkdir /tmp/used && dd if=/dev/zero of=/dev/null bs=64M count=1"
         assert b"out of memory" in node.space.sh(script, "--memory", "32M").err
         assert claims(node) == [hits + 1, misses]
 
 
 def test_without_a_pool_every_create_is_a_miss(start_node):
-    node = start_node({"warm_pool.min": 0, "warm_pool.max": 0})
+    node = start_node({"warm_pool.max": 0})
     for _ in range(3):
         node.space.sh("true").text()
     assert claims(node) == [0, 3]
@@ -38,8 +38,8 @@ def test_the_pool_grows_with_demand_but_not_past_its_maximum(start_node):
     def slots_after_a_burst():
         with ThreadPoolExecutor(8) as pool:
             assert set(pool.map(lambda _: node.space.sh("true").status, range(16))) == {0}
-        slots = len(node.actors("pool-slot"))
-        assert slots <= 4
+        slots = warm_slots(node)
+        assert slots <= 4 + 1
         return slots
 
-    eventually(lambda: slots_after_a_burst() > 1, "the pool to grow")
+    eventually(lambda: slots_after_a_burst() > 2, "the pool to grow")

@@ -94,8 +94,8 @@ def oci_layout(layers, defaults):
 def docker_save(layers, defaults):
     """Returns the archive's files by name."""
     config = _image_config(layers, defaults)
-    config_name = digest(config).removeprefix("sha256:") + ".json"
-    files = {f"{number}/layer.tar": layer for number, layer in enumerate(layers)}
+    config_name = f"{hashlib.sha256(config).hexdigest()}.json"
+    files = {f"{number:064x}/layer.tar": layer for number, layer in enumerate(layers)}
     manifest = [{"Config": config_name, "RepoTags": ["fixture:latest"], "Layers": list(files)}]
     return {**files, config_name: config, "manifest.json": json.dumps(manifest).encode()}
 
