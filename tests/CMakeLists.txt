@@ -9,3 +9,10 @@ target_precompile_headers(space-unit-tests PRIVATE <gmock/gmock.h> <messages/res
 # Tests take a third of the time to compile, and still run in moments.
 target_compile_options(space-unit-tests PRIVATE -O0)
 gtest_discover_tests(space-unit-tests DISCOVERY_MODE PRE_TEST)
+
+file(GLOB cluster_tests CONFIGURE_DEPENDS cluster/*_test.cpp)
+add_executable(space-cluster-tests ${cluster_tests})
+target_link_libraries(space-cluster-tests PRIVATE space_actors space_client GTest::gmock_main)
+target_compile_options(space-cluster-tests PRIVATE -O0)
+add_dependencies(space-cluster-tests spaced)
+gtest_discover_tests(space-cluster-tests DISCOVERY_MODE PRE_TEST)

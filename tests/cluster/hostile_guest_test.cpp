@@ -1,0 +1,151 @@
+// The real guest cannot be made to misbehave, so a socket stands in for it.
+#include <filesystem>
+
+#include "actors/local_interfaces.hpp"
+#include "actors/support/blocking.hpp"
+#include "actors/support/cluster_config.hpp"
+#include "actors/support/loop_scheduler.hpp"
+#include "messages/frame_codec.hpp"
+#include "runtime/os/files.hpp"
+#include "runtime/os/socket.hpp"
+#include "tests/unit/support.hpp"
+
+namespace space {
+namespace {
+
+using testing::HasSubstr;
+
+struct unused_backend : backend {
+  static failure unused() { return fail(code::UNSUPPORTED, "a sandbox actor has no need of this"); }
+
+  result<os::unique_fd> start(const sandbox_plan& /*plan*/) override { return unused(); }
+  result<os::unique_fd> connect(const std::string& /*id*/) override { return unused(); }
+  result<> set_limits(const std::string& /*id*/, const pb::Limits& /*limits*/) override {
+    return unused();
+  }
+  result<> freeze(const std::string& /*id*/, bool /*frozen*/) override { return unused(); }
+  result<> stop(const std::string& /*id*/) override { return unused(); }
+  result<> destroy(const std::string& /*id*/) override { return unused(); }
+  result<std::vector<std::string>> list() override { return unused(); }
+  pb::Usage measure(const std::string& /*id*/) const override { return {}; }
+  uint64_t oom_kills(const std::string& /*id*/) const override { return 0; }
+  uint64_t peak_memory(const std::string& /*id*/) const override { return 0; }
+  std::string describe() const override { return "none"; }
+};
+
+struct fake_guest {
+  os::unique_fd socket;
+  sandbox_actor sandbox;
+
+  void say(std::vector<frame> frames) const {
+    frame_encoder encoder;
+    for (frame& each : frames) encoder.push(std::move(each));
+    std::array<std::string_view, 1> piece;
+    while (encoder.peek(piece) > 0) {
+      if (::send(socket.get(), piece[0].data(), piece[0].size(), MSG_NOSIGNAL) < 0) return;
+      encoder.written(piece[0].size());
+    }
+  }
+};
+
+struct HostileGuest : testing::Test {
+  ~HostileGuest() override { std::filesystem::remove(path); }
+
+  cluster_config& scheduled() {
+    schedule_on(actor_config, loop);
+    return actor_config;
+  }
+
+  /// A guest that has said hello and been asked to run a command, on its stream 1.
+  fake_guest guest_with_command() {
+    auto sockets = os::make_socket_pair(SOCK_STREAM).value();
+    fake_guest guest{std::move(sockets.theirs),
+                     spawn_sandbox(host, caf::actor_cast<supervised_actor>(self->address()), "0", 0,
+                                   std::move(sockets.ours))};
+    self->monitor(guest.sandbox);
+    pb::Hello hello;
+    hello.set_newest_version(protocol_version);
+    guest.say({message_frame(0, frame_kind::hello, hello)});
+    EXPECT_TRUE(open(guest, 1));
+    return guest;
+  }
+
+  result<stream_end> open(const fake_guest& guest, size_t argument_size) {
+    pb::GuestRequest request;
+    request.mutable_exec()->add_argv(std::string(argument_size, 'x'));
+    return ask_and_wait<stream_end>(self, guest.sandbox, request,
+                                    stream_end{caf::actor_cast<stream_peer>(self->address()), 1});
+  }
+
+  /// Why a sandbox actor ended, or else how a stream did. Counts the data that came first.
+  pb::Reply next_end() {
+    std::optional<pb::Reply> end;
+    self->do_receive(
+            [&](const frame& arrived) {
+              relayed_bytes += arrived.payload.size();
+              if (arrived.kind == frame_kind::close) end = parse<pb::Reply>(arrived).value();
+            },
+            [&](const caf::down_msg& down) { end = to_reply(from_caf(down.reason)); },
+            caf::after(30s) >> [&] { end = pb::Reply(); })
+        .until([&] { return end.has_value(); });
+    return end.value_or(pb::Reply());
+  }
+
+  void expect_neighbour_answers() {
+    pb::Reply reply;
+    reply.mutable_exit()->set_status(5);
+    neighbour.say({close_frame(1, reply)});
+    EXPECT_EQ(next_end().exit().status(), 5);
+  }
+
+  std::string path = concat(testing::TempDir(), "space-hostile-", ::getpid(), ".db");
+  event_loop loop;
+  unused_backend sandboxes;
+  launcher::handle no_launcher{::getpid(), {}};
+  storage::template_files templates{no_launcher};
+  store state = store::open(path).value();
+  services host{{}, loop, sandboxes, templates, state};
+  cluster_config actor_config;
+  caf::actor_system system{scheduled()};
+  caf::scoped_actor self{system};
+  fake_guest neighbour = guest_with_command();
+  fake_guest hostile = guest_with_command();
+  size_t relayed_bytes = 0;
+};
+
+TEST_F(HostileGuest, ThatFloodsIsCutOffAfterOneWindow) {
+  hostile.say(
+      std::vector(64, data_frame(1, channel::output, bytes::copy_of(std::string(100'000, 'x')))));
+  EXPECT_THAT(next_end().error().message(), HasSubstr("beyond the credit"));
+  EXPECT_LT(relayed_bytes, 2 * stream_window);
+  expect_neighbour_answers();
+}
+
+TEST_F(HostileGuest, ThatOverstatesALengthIsCutOff) {
+  ASSERT_TRUE(
+      os::write_all(hostile.socket.get(), std::string_view("\xff\xff\xff\xff\1\0\0\0\3\1SP", 12)));
+  const pb::Error why = next_end().error();
+  EXPECT_EQ(why.code(), code::SANDBOX_LOST);
+  EXPECT_THAT(why.message(), HasSubstr("4294967295 bytes"));
+  expect_neighbour_answers();
+}
+
+TEST_F(HostileGuest, ThatStallsHasOnlyItsOwnRequestsRefused) {
+  result<stream_end> opened;
+  for (int count = 0; count < 200 && opened; ++count) opened = open(hostile, 3 * mebibyte);
+  EXPECT_THAT(message_of(opened), HasSubstr("not reading"));
+  expect_neighbour_answers();
+}
+
+TEST_F(HostileGuest, CannotSendAMalformedReplyOrForgeOutOfMemory) {
+  hostile.say({{1, frame_kind::close, channel::input, bytes::copy_of("\xff\xff\xff")}});
+  EXPECT_THAT(next_end().error().message(), HasSubstr("malformed"));
+  pb::Reply forged;
+  forged.mutable_exit()->mutable_out_of_memory()->set_peak_bytes(1);
+  neighbour.say({close_frame(1, forged)});
+  const pb::Reply relayed = next_end();
+  EXPECT_TRUE(relayed.has_exit() && !relayed.exit().has_out_of_memory());
+}
+
+}  // namespace
+}  // namespace space
