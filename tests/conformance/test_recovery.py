@@ -19,11 +19,11 @@ class Work:
 
     def __init__(self, space):
         self.session = space.create("--name", "work")
-        self.session.sh("echo saved >/file").text()
+        self.session.sh("echo saved >/file; cat >/lines", stdin=b"\n".join([*LINES, b""])).text()
         self.process = self.session.background("echo logged; exec sleep 601")
         # Nobody reads this output yet, so some of it is in every buffer on the way.
         self.client = self.session.start_ready(
-            f"echo once >>/runs; echo ready; seq {len(LINES)}; read -r line; echo $line; exit 6"
+            "echo once >>/runs; echo ready; cat /lines; read -r line; echo $line; exit 6"
         )
 
     def assert_intact(self):
@@ -69,7 +69,9 @@ def test_killing_an_actor_loses_no_work(start_node, kind):
 
 
 @pytest.mark.parametrize(
-    "how", [pytest.param(signal.SIGKILL, marks=pytest.mark.smoke), signal.SIGTERM], ids=str
+    "how",
+    [pytest.param(signal.SIGKILL, marks=pytest.mark.smoke), signal.SIGTERM],
+    ids=["kill", "term"],
 )
 def test_the_next_daemon_adopts_sessions_and_clients_carry_on(start_node, how):
     node = start_node()
@@ -83,8 +85,7 @@ def test_input_crosses_a_restart_exactly_once(start_node):
     node = start_node()
     client = node.space.create().start_ready("echo ready; cat >/typed; cat /typed")
     half = len(LINES) // 2
-    for line in LINES[:half]:
-        client.stdin.write(line + b"\n")
+    client.stdin.write(b"\n".join([*LINES[:half], b""]))
     node.restart(signal.SIGKILL)
     assert finish(client, b"\n".join(LINES[half:])).out.split() == LINES
 

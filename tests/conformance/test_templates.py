@@ -119,7 +119,9 @@ def test_expansion_is_capped(start_node):
     space = start_node({"limits.template_size": "16M"}).space
 
     def zeros(mebibytes):
-        return subprocess.check_output(["zstd"], input=busybox(file("zeros", bytes(mebibytes << 20))))
+        return subprocess.check_output(
+            ["zstd"], input=busybox(file("zeros", bytes(mebibytes << 20)))
+        )
 
     import_bytes(space, "over", zeros(32)).refused("limit")
     import_bytes(space, "under", zeros(8)).text()
