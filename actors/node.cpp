@@ -136,6 +136,7 @@ class node : public actor_state {
     if (request.ttl_ms() > 0) {
       session.set_expires_unix_ms(session.created_unix_ms() +
                                   static_cast<int64_t>(request.ttl_ms()));
+      record.set_ttl_unix_ms(session.expires_unix_ms());
     }
     if (directory_.size() >= host.settings.sessions) {
       return fail(code::LIMIT, "this node already has ", directory_.size(),
@@ -186,8 +187,14 @@ class node : public actor_state {
       sandbox->ownership.keep();
       return {};
     };
-    SPACE_CO_CHECK(co_await run_on(host.store_thread, commit));
-    if (kind.durable) host.flush_store_soon();
+    if (kind.durable) {
+      SPACE_CO_CHECK(co_await run_on(host.store_thread, commit));
+      host.flush_store_soon();
+    } else {
+      // A run has nothing to lose yet, so it does not wait. The row lets it outlast a restart.
+      sandbox->ownership.keep();
+      host.run_chore(host.store_thread, "cannot record a run", commit);
+    }
     record = std::move(stored);
     co_return sandbox;
   }

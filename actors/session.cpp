@@ -229,15 +229,19 @@ class session : public actor_state {
     }
     pb::Session changed = info();
     changed.set_lifetime(pb::UNTIL_REMOVED);
-    changed.set_expires_unix_ms(0);
+    changed.set_expires_unix_ms(record_.ttl_unix_ms());
     SPACE_CO_CHECK(co_await save(changed));
     co_return pb::Done();
   }
 
   task<> end(const char* why) {
     auto forget = [&host = host, id = info().id()] { return host.state.remove_session(id); };
-    SPACE_CO_CHECK(co_await run_on(host.store_thread, forget));
-    if (info().lifetime() != pb::WITH_CLIENT) host.flush_store_soon();
+    if (info().lifetime() == pb::WITH_CLIENT) {
+      host.run_chore(host.store_thread, "cannot forget a run", forget);
+    } else {
+      SPACE_CO_CHECK(co_await run_on(host.store_thread, forget));
+      host.flush_store_soon();
+    }
     tell(node_, session_ended{info().id(), host.sandboxes.peak_memory(record_.sandbox())});
     quit({code::NOT_FOUND, concat("session ", info().id(), " has ended: ", why)});
     co_return {};

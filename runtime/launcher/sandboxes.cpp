@@ -13,14 +13,13 @@
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/text.hpp"
-#include "runtime/storage/subvolumes.hpp"
 
 namespace space::launcher {
 namespace {
 
 struct running_guest {
   os::unique_fd pidfd;
-  uid_t uid;
+  uint32_t id_range;
 };
 
 std::vector<std::string_view> status_line(std::string_view status, std::string_view key) {
@@ -38,8 +37,8 @@ std::optional<running_guest> find_guest(const host& here, const std::string& id)
     if (!pidfd || pids.empty() || pids.back() != "1") continue;
     // Still listed, so the descriptor is not for a stranger that was given the same pid.
     if (std::ranges::count(here.cgroups.guest_processes(id), pid) == 0) continue;
-    return running_guest{std::move(pidfd),
-                         to_number<uid_t>(status_line(status, "\nUid:").at(1)).value_or(0)};
+    const uid_t uid = to_number<uid_t>(status_line(status, "\nUid:").at(1)).value_or(0);
+    return running_guest{std::move(pidfd), (uid - here.first_id) / ids_per_range};
   }
   return std::nullopt;
 }
@@ -52,11 +51,24 @@ result<os::unique_fd> connect_through(const host& here, int guest_pidfd) {
   return socket;
 }
 
+result<> end_processes(const host& here, const std::string& id,
+                       const std::optional<running_guest>& guest) {
+  // The end of PID 1 ends all the others, though on cgroups v1 not while they are frozen.
+  const auto thaw = [&] { std::ignore = here.cgroups.freeze(id, false); };
+  if (guest) {
+    SPACE_TRY(kill_and_wait(guest->pidfd.get(), thaw));
+  } else {
+    thaw();
+  }
+  return here.cgroups.remove(id);
+}
+
 result<os::unique_fd> build(const host& here, const std::string& id,
                             const pb::StartSandbox& request) {
   SPACE_TRY(here.cgroups.create(id));
-  SPACE_TRY(request.has_files() ? here.files.reopen_volume(id)
-                                : here.files.create_volume(id, request.template_digest()));
+  SPACE_TRY(request.has_files()
+                ? here.files.reopen_volume(id)
+                : here.files.create_volume(id, request.template_digest(), request.id_range()));
   SPACE_TRY(limit_sandbox(here, id, request.limits()));
 
   const guest_start start{plan_mounts(id, here.cgroups), SPACE_TRY(here.cgroups.doors_to_work(id)),
@@ -102,19 +114,13 @@ result<> limit_sandbox(const host& here, const std::string& id, const pb::Limits
 }
 
 result<> stop_sandbox(const host& here, const std::string& id) {
-  // The end of PID 1 ends all the others, though on cgroups v1 not while they are frozen.
-  const auto thaw = [&] { std::ignore = here.cgroups.freeze(id, false); };
-  if (const auto guest = find_guest(here, id)) {
-    SPACE_TRY(kill_and_wait(guest->pidfd.get(), thaw));
-  } else {
-    thaw();
-  }
-  return here.cgroups.remove(id);
+  return end_processes(here, id, find_guest(here, id));
 }
 
 result<> destroy_sandbox(const host& here, const std::string& id) {
-  SPACE_TRY(stop_sandbox(here, id));
-  return storage::delete_subvolume(here.files.volumes(), id);
+  const auto guest = find_guest(here, id);
+  SPACE_TRY(end_processes(here, id, guest));
+  return here.files.delete_volume(id, guest ? std::optional(guest->id_range) : std::nullopt);
 }
 
 result<std::vector<pb::FoundSandbox>> list_sandboxes(const host& here) {
@@ -126,7 +132,7 @@ result<std::vector<pb::FoundSandbox>> list_sandboxes(const host& here) {
   for (const std::string& id : ids) {
     found.emplace_back().set_id(id);
     if (const auto guest = find_guest(here, id)) {
-      found.back().set_id_range((guest->uid - here.first_id) / ids_per_range);
+      found.back().set_id_range(guest->id_range);
     }
   }
   return found;

@@ -2,6 +2,10 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdio>
+
 #include "runtime/os/files.hpp"
 #include "runtime/os/mounts.hpp"
 #include "runtime/os/text.hpp"
@@ -22,14 +26,44 @@ result<disk_image> open_image(int folder, const std::string& name, uint64_t head
 result<> check_or_write_format(int root) {
   if (!os::exists(root, "format")) {
     SPACE_TRY(enable_quotas(root));
-    SPACE_TRY(os::make_folder(root, "volumes", 0700));
-    SPACE_TRY(os::make_folder(root, "templates", 0700));
+    for (const char* folder : {"volumes", "spares", "templates"}) {
+      SPACE_TRY(os::make_folder(root, folder, 0700));
+    }
     return os::replace_file(root, "format", concat(format_version, '\n'), 0600);
   }
   const std::string found = SPACE_TRY(os::read_file(root, "format"));
   if (trim(found) == format_version) return {};
   return fail(code::UNSUPPORTED, "pool.img has format ", in_quotes(trim(found)),
               ", from a newer spaced; this one reads format ", format_version);
+}
+
+struct allowance {
+  int entries = 64;
+  off_t bytes = mebibyte;
+};
+
+/// False if there is more in it than is quick to remove. No process may be using the folder.
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than the allowance.
+bool remove_small_tree(int parent, const std::string& name, allowance& left) {
+  struct stat status{};
+  if (--left.entries < 0 || ::fstatat(parent, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
+    return false;
+  }
+  if (!S_ISDIR(status.st_mode)) {
+    left.bytes -= std::max(status.st_size, status.st_blocks * 512);
+    return left.bytes >= 0 && ::unlinkat(parent, name.c_str(), 0) == 0;
+  }
+  // On btrfs, a folder's size is twice the length of its names.
+  if (status.st_size > 4096) return false;
+  if (status.st_size > 0) {
+    const auto folder = os::open_at(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    const auto names = folder.and_then([](const auto& fd) { return os::list_folder(fd.get()); });
+    if (!names) return false;
+    for (const std::string& child : *names) {
+      if (!remove_small_tree(folder->get(), child, left)) return false;
+    }
+  }
+  return ::unlinkat(parent, name.c_str(), AT_REMOVEDIR) == 0;
 }
 
 }  // namespace
@@ -42,6 +76,8 @@ result<pool> pool::open(int state_folder, uint64_t headroom) {
   SPACE_TRY(check_or_write_format(opened.sessions_.root()));
   opened.volumes_ =
       SPACE_TRY(os::open_at(opened.sessions_.root(), "volumes", O_RDONLY | O_DIRECTORY));
+  opened.spares_ =
+      SPACE_TRY(os::open_at(opened.sessions_.root(), "spares", O_RDONLY | O_DIRECTORY));
   return opened;
 }
 
@@ -50,16 +86,32 @@ result<> pool::attach(int root, const std::string& path) const {
   return os::attach_mount(templates_.mount(), sessions_.root(), "templates");
 }
 
-result<> pool::create_volume(const std::string& id, const std::string& template_digest) const {
+result<> pool::create_volume(const std::string& id, const std::string& template_digest,
+                             uint32_t spare_number) const {
   struct stat top{};
   SPACE_SYS(::fstatat(templates(), template_digest.c_str(), &top, 0), "find the template's files");
-  const os::unique_fd volume = SPACE_TRY(create_subvolume(volumes(), id));
+  const bool has_spare = ::renameat2(spares_.get(), concat(spare_number).c_str(), volumes(),
+                                     id.c_str(), RENAME_NOREPLACE) == 0;
+  const os::unique_fd volume =
+      SPACE_TRY(has_spare ? os::open_at(volumes(), id, O_RDONLY | O_DIRECTORY)
+                          : create_subvolume(volumes(), id));
   SPACE_TRY(os::make_folder(volume.get(), "work", 0700));
   SPACE_TRY(os::make_folder(volume.get(), "upper", 0755));
   // This folder is the sandbox's "/", and every run starts from the same one.
   const std::array times{top.st_mtim, top.st_mtim};
   SPACE_SYS(::utimensat(volume.get(), "upper", times.data(), 0), "date the sandbox's root");
   return {};
+}
+
+result<> pool::delete_volume(const std::string& id, std::optional<uint32_t> spare_number) const {
+  constexpr uint32_t max_spares = 256;
+  allowance left;
+  const bool set_aside = spare_number && *spare_number < max_spares &&
+                         remove_small_tree(volumes(), id + "/upper", left) &&
+                         remove_small_tree(volumes(), id + "/work/work", left) &&
+                         ::renameat2(volumes(), id.c_str(), spares_.get(),
+                                     concat(*spare_number).c_str(), RENAME_NOREPLACE) == 0;
+  return set_aside ? result<>() : delete_subvolume(volumes(), id);
 }
 
 result<> pool::limit_volume(const std::string& id, uint64_t bytes) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "runtime/storage/disk_image.hpp"
@@ -10,6 +11,7 @@ namespace space::storage {
 ///
 ///     format                     the layout's version
 ///     volumes/ID/{upper,work}    a subvolume for each session: the writable half of its overlay
+///     spares/NUMBER              empty subvolumes
 ///     templates/DIGEST           a read-only subvolume for each template
 ///
 /// templates/ is a second filesystem. Subvolumes of one btrfs reuse inode numbers, and an overlay
@@ -24,7 +26,13 @@ class pool {
   int volumes() const { return volumes_.get(); }
   int templates() const { return templates_.root(); }
 
-  result<> create_volume(const std::string& id, const std::string& template_digest) const;
+  /// Deleting a subvolume costs a commit, which is more than all the rest of a short run. So a
+  /// volume with little in it is emptied and set aside under a small number, and the next volume
+  /// with that number takes its place.
+  result<> create_volume(const std::string& id, const std::string& template_digest,
+                         uint32_t spare_number) const;
+  result<> delete_volume(const std::string& id, std::optional<uint32_t> spare_number) const;
+
   result<> limit_volume(const std::string& id, uint64_t bytes) const;
 
   /// Readies the volume of a stopped sandbox for a new one.
@@ -42,6 +50,7 @@ class pool {
   disk_image sessions_;
   disk_image templates_;
   os::unique_fd volumes_;
+  os::unique_fd spares_;
 };
 
 }  // namespace space::storage
