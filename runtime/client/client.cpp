@@ -78,6 +78,58 @@ result<> client::keep(const std::string& session) {
   return {};
 }
 
+result<pb::Session> client::change_state(const pb::ChangeState& request) {
+  pb::Request outer;
+  *outer.mutable_change_state() = request;
+  return SPACE_TRY(call(std::move(outer))).session();
+}
+
+result<pb::Snapshot> client::snapshot(const pb::TakeSnapshot& request) {
+  pb::Request outer;
+  *outer.mutable_take_snapshot() = request;
+  return SPACE_TRY(call(std::move(outer))).snapshot();
+}
+
+result<pb::Snapshot> client::rollback(const pb::Rollback& request) {
+  pb::Request outer;
+  *outer.mutable_rollback() = request;
+  return SPACE_TRY(call(std::move(outer))).snapshot();
+}
+
+result<pb::SessionList> client::branch(const pb::Branch& request) {
+  pb::Request outer;
+  *outer.mutable_branch() = request;
+  return SPACE_TRY(call(std::move(outer))).sessions();
+}
+
+result<pb::SnapshotList> client::snapshots(const std::string& session) {
+  pb::Request request;
+  request.mutable_list_snapshots()->set_session(session);
+  return SPACE_TRY(call(std::move(request))).snapshots();
+}
+
+result<> client::remove_snapshot(const std::string& snapshot) {
+  pb::Request request;
+  request.mutable_remove_snapshot()->set_snapshot(snapshot);
+  SPACE_TRY(call(std::move(request)));
+  return {};
+}
+
+result<command> client::read_snapshot(const pb::ReadSnapshot& request) {
+  pb::Request outer;
+  *outer.mutable_read_snapshot() = request;
+  return command::open(connection_, std::move(outer));
+}
+
+result<command> client::subscribe(std::function<void(const pb::Lifecycle&)> handler) {
+  pb::Request request;
+  request.mutable_subscribe();
+  command events = SPACE_TRY(command::open(connection_, std::move(request)));
+  events.on_lifecycle(std::move(handler));
+  while (!events.started() && !events.reply()) SPACE_TRY(events.wait());
+  return events;
+}
+
 result<command> client::exec(const std::string& session, pb::Exec request) {
   return command::open(connection_, exec_request(session, std::move(request)));
 }

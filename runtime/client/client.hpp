@@ -26,6 +26,21 @@ class client {
   result<> remove(const std::string& session);
   result<> keep(const std::string& session);
 
+  result<pb::Session> change_state(const pb::ChangeState& request);
+  result<pb::Snapshot> snapshot(const pb::TakeSnapshot& request);
+
+  /// Returns the snapshot of what it replaced.
+  result<pb::Snapshot> rollback(const pb::Rollback& request);
+  result<pb::SessionList> branch(const pb::Branch& request);
+  result<pb::SnapshotList> snapshots(const std::string& session = "");
+  result<> remove_snapshot(const std::string& snapshot);
+
+  /// Read the output of the command that this returns. Its reply then holds `snapshot`.
+  result<command> read_snapshot(const pb::ReadSnapshot& request);
+
+  /// Returns once the node has the subscription. `handler` is called within the command's `wait`.
+  result<command> subscribe(std::function<void(const pb::Lifecycle&)> handler);
+
   /// Starts a command, and returns without waiting for the node.
   result<command> exec(const std::string& session, pb::Exec request);
   result<command> attach(const std::string& session, const pb::Attach& request);

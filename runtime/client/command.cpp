@@ -19,8 +19,10 @@ constexpr int reconnect_pause_ms = 20;
 
 /// Whether sending `request` a second time is harmless.
 bool can_repeat(const pb::Request& request) {
-  return !request.has_create_session() && !request.has_import_template() &&
-         !request.has_remove_template();
+  return request.has_session_call() || request.has_list_sessions() ||
+         request.has_inspect_session() || request.has_remove_session() ||
+         request.has_keep_session() || request.has_change_state() || request.has_list_snapshots() ||
+         request.has_list_templates() || request.has_diagnose() || request.has_admin_access();
 }
 
 /// Input that the guest may not have received yet.
@@ -65,6 +67,7 @@ struct command::state {
   std::shared_ptr<client_link> link;  // Null between two attempts.
   uint32_t stream = 0;
   std::function<void(const std::string&)> notify;
+  std::function<void(const pb::Lifecycle&)> report_lifecycle;
 
   std::deque<unread_chunk> unread;
   uint64_t output_offset = 0;
@@ -164,6 +167,7 @@ struct command::state {
       link->wire.consumed(stream, cost);
       const auto event = SPACE_TRY(parse<pb::Event>(arrived));
       if (event.has_started()) on_started(event.started());
+      if (event.has_lifecycle() && report_lifecycle) report_lifecycle(event.lifecycle());
       if (event.has_notice()) notice(event.notice());
       if (event.has_skipped_bytes()) {
         output_offset += event.skipped_bytes();
@@ -213,6 +217,10 @@ result<command> command::open(std::shared_ptr<connection> link, pb::Request requ
 
 void command::on_notice(std::function<void(const std::string&)> handler) {
   state_->notify = std::move(handler);
+}
+
+void command::on_lifecycle(std::function<void(const pb::Lifecycle&)> handler) {
+  state_->report_lifecycle = std::move(handler);
 }
 
 result<bool> command::write(std::string_view data) {

@@ -40,6 +40,8 @@ class command {
   /// Called for the node's notices, and for output that left the log before it was read.
   void on_notice(std::function<void(const std::string&)> handler);
 
+  void on_lifecycle(std::function<void(const pb::Lifecycle&)> handler);
+
   // ---- Blocking ----
 
   /// Sends input, waiting for room. False if the command has ended and takes no more. Output
