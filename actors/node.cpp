@@ -76,6 +76,7 @@ class node : public actor_state {
 
   std::vector<supervised_actor> children() const override {
     std::vector<supervised_actor> all;
+    all.reserve(actors_.size());
     for (const auto& [id, actor] : actors_) all.emplace_back(actor);
     pool_.list_slots(all);
     templates_.list_jobs(all);
@@ -266,8 +267,8 @@ class node : public actor_state {
       };
       SPACE_CO_TRY(now, co_await run_on(host.requests, measure));
       std::erase_if(now.each, [this](const auto& size) { return !actors_.contains(size.first); });
-      if (const auto change =
-              memory_.on_reading(now.host_available, now.used, std::move(now.each))) {
+      if (const auto change = memory_.on_reading(now.host_available, now.used, std::move(now.each),
+                                                 std::chrono::steady_clock::now())) {
         tell(actors_.at(change->session), freeze_for_memory{change->frozen});
       }
       pool_.set_refilling(!memory_.is_short());
@@ -276,6 +277,10 @@ class node : public actor_state {
   }
 
   task<pb::Diagnosis> run_diagnosis(std::string tenant) {
+    constexpr int max_at_once = 2;  // Each starts a sandbox.
+    const provisional count([this] { --diagnoses_; });
+    if (++diagnoses_ > max_at_once)
+      co_return fail(code::LIMIT, "the node is being diagnosed already");
     auto work = [&host = host, base = templates_.catalog().find(tenant, ""),
                  is_short = memory_.is_short()] {
       return result<pb::Diagnosis>(diagnose(host, base, is_short));
@@ -286,6 +291,7 @@ class node : public actor_state {
   interface::pointer self_;
   turnstile starting_{*this};
   result<> started_;
+  int diagnoses_ = 0;
   session_directory directory_;
   std::map<std::string, local_session> actors_;
   memory_policy memory_{host.settings.node_memory};

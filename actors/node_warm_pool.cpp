@@ -8,7 +8,7 @@ namespace space {
 namespace {
 
 // The command that follows a claim is often over by then, and has had the cores to itself.
-constexpr auto refill_delay = 3ms;
+constexpr auto refill_delay = 5ms;
 constexpr auto delay_after_failure = 2s;
 
 bool has_died(const fresh_sandbox& sandbox) {

@@ -83,6 +83,7 @@ class sandbox : public actor_state {
 
   /// A living guest never hangs up, nor breaks the protocol.
   void on_broken(const error& cause) {
+    if (cause.code == code::LIMIT) return quit({code::INTERRUPTED, cause.message});  // Only slow.
     const bool hung_up = cause.code == code::INTERRUPTED;
     quit({code::SANDBOX_LOST,
           hung_up ? "the sandbox died" : "the sandbox's guest failed: " + cause.message});

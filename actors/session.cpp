@@ -90,6 +90,7 @@ class session : public actor_state {
   }
 
   task<> recover_from(caf::error reason) {
+    if (sandbox_) co_return {};  // A command came first, and has seen to it.
     const error cause = from_caf(reason);
     if (cause.code == code::SANDBOX_LOST) co_return co_await give_up_sandbox(cause.message);
     co_await pause_before_restart("sandbox", reason);
@@ -151,7 +152,7 @@ class session : public actor_state {
     }
     if (!note.empty()) {
       pb::Event event;
-      event.set_notice(note);
+      event.set_notice(concat("woke the session (", note, ')'));
       tell(client.peer, event_frame(client.stream, event));
     }
     co_return co_await ask<stream_end>(sandbox_, std::move(request), std::move(client));
@@ -188,6 +189,7 @@ class session : public actor_state {
     holder_timer_.cancel();
     unwatch(holder_);
     holder_ = holder.address();
+    if (info().expires_unix_ms() != record_.ttl_unix_ms()) detach(in_turn(stop_lingering()));
     watch(holder_, [this](const caf::error& reason) {
       holder_ = nullptr;
       reason ? await_holder() : detach(in_turn(lose_client()));
@@ -199,6 +201,12 @@ class session : public actor_state {
     if (info().lifetime() == pb::UNTIL_REMOVED) return;
     holder_timer_.set(std::chrono::steady_clock::now() + holder_patience,
                       inside([this] { detach(in_turn(lose_client())); }));
+  }
+
+  task<> stop_lingering() {
+    pb::Session changed = info();
+    changed.set_expires_unix_ms(record_.ttl_unix_ms());
+    co_return co_await save(changed);
   }
 
   task<> lose_client() {

@@ -187,15 +187,27 @@ pb::Exit explain(const launch_plan& plan, child_failure problem) {
 
 /// The child borrows this process's memory until it execs, which saves copying page tables.
 [[gnu::noinline]] pid_t run_child(const std::function<void()>& body) {
-  const pid_t pid = ::vfork();  // NOLINT(*vfork*)
+  const pid_t pid = ::vfork();  // NOLINT(bugprone-unsafe-functions): posix_spawn cannot set a user.
   if (pid == 0) {
-    body();  // NOLINT(*vfork*, *Vfork*)
+    body();
     ::_exit(127);
   }
   return pid;
 }
 
 }  // namespace
+
+void warm_up() {
+  pb::Exec request;
+  request.add_argv("sh");
+  if (const auto plan = plan_for(request)) {
+    for (const std::string& path : plan->candidates) ::access(path.c_str(), F_OK);
+  }
+  for (const char* path : {"/etc/ld.so.cache", "/etc/ld.so.preload", "/lib64/ld-linux-x86-64.so.2",
+                           "/lib/x86_64-linux-gnu/libc.so.6"}) {
+    ::access(path, F_OK);
+  }
+}
 
 pb::Exit not_started(const std::string& why) {
   pb::Exit exit;

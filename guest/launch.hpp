@@ -18,6 +18,9 @@ using standard_fds = std::array<int, 3>;
 tl::expected<pid_t, pb::Exit> launch(const pb::Exec& request, const standard_fds& fds,
                                      const std::function<void()>& announce);
 
+/// Looks up what nearly every program needs, so that the first command finds it in the caches.
+void warm_up();
+
 pb::Exit not_started(const std::string& why);
 
 }  // namespace space::guest

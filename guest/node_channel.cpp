@@ -97,6 +97,7 @@ result<> node_channel::attach(uint32_t id, std::shared_ptr<process> command, pur
     return fail(code::INVALID, "offset ", offset, " is past the end of the log, which is ", end);
   }
   if (wants == purpose::control) {
+    // Each stream may leave a window of input behind.
     if (command->io.queued_input_bytes() > max_queued_input) {
       return fail(code::LIMIT, "the process has not read the input that it was already given");
     }
@@ -112,7 +113,7 @@ result<> node_channel::attach(uint32_t id, std::shared_ptr<process> command, pur
   event.mutable_started()->set_input_offset(command->io.input_offset());
   event.mutable_started()->set_terminal(command->io.is_terminal());
   link_->send(event_frame(id, event));
-  streams_[id] = {std::move(command), wants, offset, end};
+  streams_[id] = {std::move(command), wants, offset, end, wants == purpose::control};
   return {};
 }
 
@@ -135,7 +136,7 @@ void node_channel::deliver(const stream& target, frame arrived) {
     if (const auto alive = link.lock()) alive->consumed(id, cost);
   };
   const bool is_event = arrived.kind == frame_kind::event;
-  const bool gives_input = target.wants == purpose::control || target.wants == purpose::follow;
+  const bool gives_input = target.gives_input;
   if (gives_input && !is_event) {
     return target.command->io.queue_input(std::move(arrived.payload), std::move(give_credit));
   }

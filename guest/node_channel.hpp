@@ -27,7 +27,8 @@ class node_channel {
     std::shared_ptr<process> command;
     purpose wants;
     uint64_t offset = 0;
-    uint64_t until = 0;  // For `logs`.
+    uint64_t until = 0;        // For `logs`.
+    bool gives_input = false;  // It has, or once had, control.
   };
 
   void receive();

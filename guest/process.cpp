@@ -158,6 +158,8 @@ void process::continue_killing(kill_in_progress& killing, poll_set& waits, clock
     killing.repeat_at = clock::now() + kill_interval;
   }
   if (!is_empty && now < killing.give_up_at) return waits.wake_by(killing.repeat_at);
+  // A frozen shepherd would start the command once it is thawed.
+  if (shepherd_ && info_.pid() == 0) ::kill(shepherd_->pid(), SIGKILL);
   pb::Exit exit = exit_of_child(CLD_KILLED, SIGKILL);
   exit.set_reason(killing.reason);
   if (killing.reason == pb::Exit::TIMED_OUT) exit.set_status(124);

@@ -15,7 +15,7 @@ size_t readable_bytes(int fd) {
 }
 
 /// A pipe that fills up gets room for whole frames, which means fewer wake-ups.
-void widen(int pipe) { ::fcntl(pipe, F_SETPIPE_SZ, 2 * max_data_bytes); }
+void widen(int pipe) { ::fcntl(pipe, F_SETPIPE_SZ, max_data_bytes); }
 
 }  // namespace
 
@@ -102,6 +102,7 @@ void process_io::queue_input(bytes data, std::function<void()> on_written) {
 
 void process_io::end_input() {
   if (is_terminal_ && !input_ended_) {
+    if (std::exchange(ended_at_offset_, input_offset_) == input_offset_) return;  // Said again.
     // Ctrl-D ends the input at the start of a line; elsewhere it only submits the line.
     const bytes keys = bytes::copy_of(last_input_ == '\n' ? "\4" : "\4\4");
     queued_bytes_ += keys.size();

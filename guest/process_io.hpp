@@ -58,6 +58,7 @@ class process_io {
   std::deque<input_piece> queue_;
   size_t queued_bytes_ = 0;
   uint64_t input_offset_ = 0;
+  std::optional<uint64_t> ended_at_offset_;  // A terminal takes more input after its end.
   bool input_ended_ = false;
   bool input_widened_ = false;
   char last_input_ = '\n';

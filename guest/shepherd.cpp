@@ -97,6 +97,7 @@ void shepherd_main() {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   ::prctl(PR_SET_NAME, "space-shepherd");
   ::fcntl(guest_socket, F_SETFD, FD_CLOEXEC);
+  if (::getpid() == 2) warm_up();  // The first, made while the sandbox waits in the pool.
   while (const auto command = start_next_command()) {
     reap_until_alone(*command);
     report(kind::idle);

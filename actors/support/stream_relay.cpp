@@ -38,10 +38,10 @@ void stream_relay::forward(frame arrived) {
   if (const stream_end& other = found->second.other; other.peer) {
     arrived.stream = other.stream;
     owner_.tell(other.peer, std::move(arrived));
+    if (closes) forget(stream);
   } else {
     found->second.waiting.push_back(std::move(arrived));
   }
-  if (closes) forget(stream);
 }
 
 result<uint32_t> stream_relay::open(const google::protobuf::MessageLite& request,

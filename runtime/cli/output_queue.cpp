@@ -1,5 +1,6 @@
 #include "runtime/cli/output_queue.hpp"
 
+#include <fcntl.h>
 #include <sys/uio.h>
 
 #include "runtime/os/fd.hpp"
@@ -23,6 +24,10 @@ ssize_t write_some(int fd, const bytes& data) {
 
 void output_queue::push(output_chunk chunk) {
   if (closed_[descriptor_of(chunk.channel)] || chunk.data.empty()) return;
+  // With bulk output, a wider pipe means fewer wake-ups. On anything else this fails harmlessly.
+  if (chunk.data.size() >= max_data_bytes / 4 && !std::exchange(widened_, true)) {
+    ::fcntl(STDOUT_FILENO, F_SETPIPE_SZ, max_data_bytes);
+  }
   queued_bytes_ += chunk.data.size();
   chunks_.push_back(std::move(chunk));
 }

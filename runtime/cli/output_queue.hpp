@@ -34,6 +34,7 @@ class output_queue {
 
   std::deque<output_chunk> chunks_;
   size_t queued_bytes_ = 0;
+  bool widened_ = false;
   std::array<bool, 3> closed_{};  // By descriptor.
   std::optional<error> write_error_;
 };

@@ -106,8 +106,8 @@ exit_status run_main(const invocation& call) {
   if (!end) say(end.error().message);
   if (end && end->detached) return end->status;
   if (!copy_results_out(node, id, plan)) return own_error_status;
-  // If this fails the command's status still stands, and the session's lifetime removes it.
-  if (!plan.keep) std::ignore = node.remove(id);
+  // The others end with our connection. If this fails, the command's status still stands.
+  if (plan.session.lifetime() == pb::A_DAY_AFTER_CLIENT) std::ignore = node.remove(id);
   return end ? final_status(*end) : own_error_status;
 }
 

@@ -205,6 +205,10 @@ result<std::vector<std::string>> cgroup_tree::list() const {
 result<> cgroup_tree::set_limits(const std::string& id, const pb::Limits& limits) const {
   SPACE_TRY(write(memory, id, is_v2_ ? "memory.max" : "memory.limit_in_bytes",
                   concat(limits.memory_bytes())));
+  if (!is_v2_) {
+    // v1 counts socket buffers apart, and only once they have a limit.
+    SPACE_TRY(write(memory, id, "memory.kmem.tcp.limit_in_bytes", concat(limits.memory_bytes())));
+  }
   SPACE_TRY(write(pids, id, "pids.max", concat(limits.processes() + 1)));  // One is the shepherd.
   if (limits.millicpus() == 0) return {};
   const uint64_t quota_us = limits.millicpus() * cpu_period_us / 1000;
@@ -219,6 +223,7 @@ result<> cgroup_tree::freeze(const std::string& id, bool frozen) const {
 
 result<std::vector<os::unique_fd>> cgroup_tree::doors_to_work(const std::string& id) const {
   std::vector<os::unique_fd> doors;
+  doors.reserve(hierarchies_.size());
   for (const hierarchy& each : hierarchies_) {
     doors.push_back(SPACE_TRY(os::open_at(each.base.get(), concat("work/", id, door()), O_WRONLY)));
   }
@@ -227,6 +232,7 @@ result<std::vector<os::unique_fd>> cgroup_tree::doors_to_work(const std::string&
 
 result<std::vector<os::unique_fd>> cgroup_tree::doors_to_guest(const std::string& id) const {
   std::vector<os::unique_fd> doors;
+  doors.reserve(hierarchies_.size());
   for (const hierarchy& each : hierarchies_) {
     // One cgroup for each guest is enough to find it by. Elsewhere they share.
     const std::string cgroup = each.base.get() == base_of(freezer) ? "guests/" + id : "guests";

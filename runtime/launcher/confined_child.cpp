@@ -109,7 +109,7 @@ result<std::string> confined_child::finish(int root_mount) {
   }
   const auto report = os::receive_packet(socket_.get());
   if (!report) return std::string();
-  const std::string rest = report->data.substr(1);
+  std::string rest = report->data.substr(1);
   if (report->data.starts_with('+')) return rest;
   return failure(to_error(SPACE_TRY(parse<pb::Reply>(rest)).error()));
 }

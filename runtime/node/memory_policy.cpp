@@ -10,6 +10,7 @@ namespace {
 constexpr uint64_t first_guess = 2 * mebibyte;
 constexpr uint64_t least_growth = mebibyte;
 constexpr auto reservation_time = std::chrono::seconds(3);
+constexpr auto deadlock_time = std::chrono::seconds(30);
 constexpr size_t max_remembered_peaks = 4096;
 
 }  // namespace
@@ -25,7 +26,7 @@ result<> memory_policy::admit(const std::string& session, const std::string& kin
   uint64_t reserved = 0;
   for (const reservation& held : reservations_) reserved += held.bytes;
   // Only what others have reserved counts, so that a wrong guess never locks its own work out.
-  if (available_ < reserve_ + reserved || !frozen_.empty()) {
+  if (available_ < reserve_ + reserved) {
     return fail(code::LIMIT, "the node is short of memory: ", format_size(available_), " of ",
                 format_size(budget_), " is free and ", format_size(reserved),
                 " of that is reserved; try again, or remove a session");
@@ -47,10 +48,13 @@ void memory_policy::on_session_ended(const std::string& session, const std::stri
 
 std::optional<memory_policy::change> memory_policy::on_reading(uint64_t host_available,
                                                                uint64_t used_by_sandboxes,
-                                                               sizes each) {
+                                                               sizes each, time_point now) {
   available_ = std::min(host_available, budget_ - std::min(budget_, used_by_sandboxes));
   sizes before = std::exchange(last_sizes_, std::move(each));
-  if (available_ >= 2 * reserve_ && !frozen_.empty()) {
+  const bool is_deadlocked = frozen_.size() > 1 && now - last_change_ > deadlock_time;
+  if (!frozen_.empty() && (available_ >= 2 * reserve_ || is_deadlocked)) {
+    let_through_ = is_deadlocked ? frozen_.front() : "";
+    last_change_ = now;
     change thaw{frozen_.front(), false};
     frozen_.pop_front();
     return thaw;
@@ -61,11 +65,15 @@ std::optional<memory_policy::change> memory_policy::on_reading(uint64_t host_ava
   uint64_t fastest = least_growth;
   for (const auto& [session, size] : last_sizes_) {
     const uint64_t growth = size - std::min(size, before[session]);
-    if (growth < fastest || std::ranges::count(frozen_, session) > 0) continue;
+    if (growth < fastest || session == let_through_ || std::ranges::count(frozen_, session) > 0)
+      continue;
     fastest = growth;
     freeze = change{session, true};
   }
-  if (freeze) frozen_.push_back(freeze->session);
+  if (freeze) {
+    frozen_.push_back(freeze->session);
+    last_change_ = now;
+  }
   return freeze;
 }
 

@@ -30,8 +30,10 @@ class memory_policy {
     bool frozen;
   };
 
-  /// `each` may be empty unless `is_tight`.
-  std::optional<change> on_reading(uint64_t host_available, uint64_t used_by_sandboxes, sizes each);
+  /// `each` may be empty unless `is_tight`. When several frozen sessions have waited for each other
+  /// in vain, the first is let through, so that its end can make room for the next.
+  std::optional<change> on_reading(uint64_t host_available, uint64_t used_by_sandboxes, sizes each,
+                                   time_point now);
 
   /// For a session that has been thawed by other means.
   void forget_frozen(const std::string& session) { std::erase(frozen_, session); }
@@ -53,6 +55,8 @@ class memory_policy {
   std::map<std::string, uint64_t> peaks_;
   sizes last_sizes_;
   std::deque<std::string> frozen_;
+  time_point last_change_;
+  std::string let_through_;
 };
 
 }  // namespace space

@@ -24,7 +24,7 @@ services::services(config with, event_loop& on, backend& isolation, storage::tem
 
 void services::finish() {
   // Each may hand work to those after it.
-  for (workers* each : {&imports, &requests, &store_thread, &chores}) each->finish();
+  for (workers* each : {&imports, &requests, &store_thread, &chores, &flushes}) each->finish();
 }
 
 result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string& template_digest,
@@ -63,7 +63,7 @@ void services::destroy_soon(const std::string& sandbox) {
 void services::flush_store_soon() {
   const std::lock_guard queueing(mutex_);
   if (std::exchange(flush_is_queued_, true)) return;
-  run_chore(chores, "cannot flush the store", [this] {
+  run_chore(flushes, "cannot flush the store", [this] {
     {
       const std::lock_guard lock(mutex_);
       flush_is_queued_ = false;

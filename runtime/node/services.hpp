@@ -71,7 +71,8 @@ class services {
   workers store_thread{1};
   workers requests{cores + 2};  // For what a client waits on, and the warm pool.
   workers imports{max_imports};
-  workers chores{cores + 1};
+  workers chores{4 * cores};  // Mostly waiting for btrfs, which serves many with one commit.
+  workers flushes{1};
 
  private:
   std::mutex mutex_;

@@ -16,7 +16,7 @@ size_t printable_length(std::string_view text) {
   if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
   const size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
   if (text.size() < length ||
-      !google::protobuf::internal::IsStructurallyValidUTF8(text.data(), static_cast<int>(length))) {
+      !google::protobuf::internal::IsStructurallyValidUTF8(std::string(text.substr(0, length)))) {
     return 0;
   }
   const bool is_c1_control = lead == 0xc2 && static_cast<unsigned char>(text[1]) < 0xa0;

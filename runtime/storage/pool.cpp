@@ -144,7 +144,7 @@ std::vector<std::string> pool::overlay_options(const std::string& mounted_at, co
 }
 
 result<> pool::keep_headroom(bool may_shrink) const {
-  const result<> for_templates = templates_.keep_headroom(may_shrink);
+  result<> for_templates = templates_.keep_headroom(may_shrink);
   SPACE_TRY(sessions_.keep_headroom(may_shrink));
   return for_templates;
 }

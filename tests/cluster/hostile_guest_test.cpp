@@ -48,8 +48,8 @@ struct fake_guest {
   }
 };
 
-struct HostileGuest : testing::Test {
-  ~HostileGuest() override { std::filesystem::remove(path); }
+struct hostile_guest : testing::Test {
+  ~hostile_guest() override { std::filesystem::remove(path); }
 
   cluster_config& scheduled() {
     schedule_on(actor_config, loop);
@@ -113,7 +113,7 @@ struct HostileGuest : testing::Test {
   size_t relayed_bytes = 0;
 };
 
-TEST_F(HostileGuest, ThatFloodsIsCutOffAfterOneWindow) {
+TEST_F(hostile_guest, ThatFloodsIsCutOffAfterOneWindow) {
   hostile.say(
       std::vector(64, data_frame(1, channel::output, bytes::copy_of(std::string(100'000, 'x')))));
   EXPECT_THAT(next_end().error().message(), HasSubstr("beyond the credit"));
@@ -121,7 +121,7 @@ TEST_F(HostileGuest, ThatFloodsIsCutOffAfterOneWindow) {
   expect_neighbour_answers();
 }
 
-TEST_F(HostileGuest, ThatOverstatesALengthIsCutOff) {
+TEST_F(hostile_guest, ThatOverstatesALengthIsCutOff) {
   ASSERT_TRUE(
       os::write_all(hostile.socket.get(), std::string_view("\xff\xff\xff\xff\1\0\0\0\3\1SP", 12)));
   const pb::Error why = next_end().error();
@@ -130,14 +130,14 @@ TEST_F(HostileGuest, ThatOverstatesALengthIsCutOff) {
   expect_neighbour_answers();
 }
 
-TEST_F(HostileGuest, ThatStallsHasOnlyItsOwnRequestsRefused) {
+TEST_F(hostile_guest, ThatStallsHasOnlyItsOwnRequestsRefused) {
   result<stream_end> opened;
   for (int count = 0; count < 200 && opened; ++count) opened = open(hostile, 3 * mebibyte);
   EXPECT_THAT(message_of(opened), HasSubstr("not reading"));
   expect_neighbour_answers();
 }
 
-TEST_F(HostileGuest, CannotSendAMalformedReplyOrForgeOutOfMemory) {
+TEST_F(hostile_guest, CannotSendAMalformedReplyOrForgeOutOfMemory) {
   hostile.say({{1, frame_kind::close, channel::input, bytes::copy_of("\xff\xff\xff")}});
   EXPECT_THAT(next_end().error().message(), HasSubstr("malformed"));
   pb::Reply forged;

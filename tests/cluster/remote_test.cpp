@@ -36,7 +36,7 @@ TEST(Wire, EveryMessageTypeSurvivesSerialisation) {
   std::apply([&](auto... each) { (round_trip(each), ...); }, wire_types());
 }
 
-class RemoteNode : public testing::Test {
+class remote_node : public testing::Test {
  protected:
   void SetUp() override {
     if (::geteuid() != 0 || rootfs == nullptr) {
@@ -100,7 +100,7 @@ command_result converse(const caf::scoped_actor& self, const session_actor& sess
   return collected;
 }
 
-TEST_F(RemoteNode, AWholeLifecycleRunsFromAnotherProcess) {
+TEST_F(remote_node, AWholeLifecycleRunsFromAnotherProcess) {
   client local = client::connect("unix:" + socket).value();
   ASSERT_EQ(message_of(import_template(local, "default", rootfs, {}, [](uint64_t, uint64_t) {})),
             "");
@@ -134,7 +134,7 @@ TEST_F(RemoteNode, AWholeLifecycleRunsFromAnotherProcess) {
   EXPECT_EQ(message_of(gone), "session 'far' not found");
 }
 
-TEST_F(RemoteNode, OnlyItsOwnAuthoritysCertificatesAreAdmitted) {
+TEST_F(remote_node, OnlyItsOwnAuthoritysCertificatesAreAdmitted) {
   const auto joins = [&](const std::optional<tls_identity>& identity) {
     cluster_config config;
     EXPECT_TRUE(!identity || config.present(*identity));

@@ -45,8 +45,8 @@ frame data_of(uint32_t stream, size_t size) {
   return data_frame(stream, channel::output, bytes::copy_of(std::string(size, 'x')));
 }
 
-struct Link : testing::Test {
-  Link() : stream(client.open(pb::Request()).value()) {
+struct open_link : testing::Test {
+  open_link() : stream(client.open(pb::Request()).value()) {
     EXPECT_EQ(to_server().value().size(), 1);
     EXPECT_TRUE(to_client());
   }
@@ -58,7 +58,7 @@ struct Link : testing::Test {
   uint32_t stream;
 };
 
-TEST_F(Link, BytesArriveExactlyHoweverTheyAreSplit) {
+TEST_F(open_link, BytesArriveExactlyHoweverTheyAreSplit) {
   std::mt19937 random(1);  // NOLINT(*msc*): seeded on purpose.
   for (int round = 0; round < 200; ++round) {
     std::string sent(random() % 9000, '\0');
@@ -73,7 +73,7 @@ TEST_F(Link, BytesArriveExactlyHoweverTheyAreSplit) {
   }
 }
 
-TEST_F(Link, ASlowReaderStallsOnlyItsOwnStream) {
+TEST_F(open_link, ASlowReaderStallsOnlyItsOwnStream) {
   const uint32_t other = client.open(pb::Request()).value();
   ASSERT_TRUE(to_server());
   while (server.has_room(stream)) server.send(data_of(stream, max_data_bytes));
@@ -84,39 +84,39 @@ TEST_F(Link, ASlowReaderStallsOnlyItsOwnStream) {
   EXPECT_TRUE(server.has_room(stream));
 }
 
-TEST_F(Link, DataBeyondTheCreditIsRefused) {
+TEST_F(open_link, DataBeyondTheCreditIsRefused) {
   for (int count = 0; count < 8; ++count) server.send(data_of(stream, max_data_bytes));
   EXPECT_THAT(message_of(to_client()), HasSubstr("beyond the credit"));
 }
 
-TEST_F(Link, AFloodOfEmptyFramesRunsOutOfCreditToo) {
+TEST_F(open_link, AFloodOfEmptyFramesRunsOutOfCreditToo) {
   for (int count = 0; count < 30'000; ++count) server.send(data_of(stream, 0));
   EXPECT_THAT(message_of(to_client()), HasSubstr("beyond the credit"));
 }
 
-TEST_F(Link, CreditForUnsentBytesIsRefused) {
+TEST_F(open_link, CreditForUnsentBytesIsRefused) {
   EXPECT_THAT(message_of(feed(server, encode(credit_frame(stream, 1)))), HasSubstr("not sent"));
 }
 
-TEST_F(Link, AnOverstatedLengthIsRefusedFromItsHeader) {
+TEST_F(open_link, AnOverstatedLengthIsRefusedFromItsHeader) {
   std::string wire = encode(data_of(stream, 0));
   wire.replace(0, 4, "\xff\xff\xff\x7f");
   EXPECT_THAT(message_of(feed(client, wire)), HasSubstr("the limit is"));
 }
 
-TEST_F(Link, AFrameThatCrossedACloseIsDropped) {
+TEST_F(open_link, AFrameThatCrossedACloseIsDropped) {
   client.send(close_frame(stream, done_reply()));
   server.send(data_of(stream, 1));
   EXPECT_TRUE(to_client().value().empty());
 }
 
-TEST_F(Link, AGuestCannotOpenStreamsOrInventThem) {
+TEST_F(open_link, AGuestCannotOpenStreamsOrInventThem) {
   const frame open = message_frame(7, frame_kind::open, pb::Request());
   EXPECT_THAT(message_of(feed(client, encode(open))), HasSubstr("may not open"));
   EXPECT_THAT(message_of(feed(server, encode(data_of(7, 1)))), HasSubstr("never opened"));
 }
 
-TEST_F(Link, AStreamOverTheLimitIsClosedAndTheRestLive) {
+TEST_F(open_link, AStreamOverTheLimitIsClosedAndTheRestLive) {
   std::string wire;
   for (uint32_t id = 2; id <= max_streams + 1; ++id) {
     wire += encode(message_frame(id, frame_kind::open, pb::Request()));

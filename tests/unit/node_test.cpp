@@ -69,8 +69,8 @@ TEST(Config, CaseSpacesAndCrlfDoNotMatter) {
   EXPECT_EQ(read.disk, 2 * gibibyte);
 }
 
-struct Planning : testing::Test {
-  Planning() { node.fit_to_host(8 * gibibyte, "host"); }
+struct planning : testing::Test {
+  planning() { node.fit_to_host(8 * gibibyte, "host"); }
   result<pb::Session> plan() const { return plan_session(request, base, node); }
 
   config node;
@@ -78,7 +78,7 @@ struct Planning : testing::Test {
   pb::CreateSession request;
 };
 
-TEST_F(Planning, AutoMemoryMayGrowToTheCeilingAndNothingMayAskForMore) {
+TEST_F(planning, AutoMemoryMayGrowToTheCeilingAndNothingMayAskForMore) {
   EXPECT_EQ(plan()->limits().memory_bytes(), 4 * gibibyte);
   EXPECT_TRUE(plan()->auto_memory());
   request.mutable_limits()->set_memory_bytes(4 * gibibyte);
@@ -87,7 +87,7 @@ TEST_F(Planning, AutoMemoryMayGrowToTheCeilingAndNothingMayAskForMore) {
   EXPECT_THAT(message_of(plan()), HasSubstr("ceiling of 4 GiB"));
 }
 
-TEST_F(Planning, TheSessionsDefaultsGoOverTheTemplates) {
+TEST_F(planning, TheSessionsDefaultsGoOverTheTemplates) {
   base.mutable_defaults()->add_env("A=template");
   base.mutable_defaults()->set_workdir("/app");
   base.mutable_defaults()->set_user("app");
@@ -99,7 +99,7 @@ TEST_F(Planning, TheSessionsDefaultsGoOverTheTemplates) {
   EXPECT_EQ(defaults.user(), "app");
 }
 
-TEST_F(Planning, ANameCannotPassForAnIdOrAPath) {
+TEST_F(planning, ANameCannotPassForAnIdOrAPath) {
   for (const char* name : {"0123456789ab", "a/b", "a:b", "-a", " ", "\xff"}) {
     request.set_name(name);
     EXPECT_FALSE(plan()) << name;
@@ -150,15 +150,31 @@ TEST(MemoryPolicy, FreezesTheFastestGrowerAndNotTheLargest) {
   constexpr uint64_t plenty = 64 * gibibyte;
   memory_policy policy(1000 * mebibyte);
   EXPECT_FALSE(policy.on_reading(plenty, 700 * mebibyte,
-                                 {{"large", 600 * mebibyte}, {"fast", 100 * mebibyte}}));
+                                 {{"large", 600 * mebibyte}, {"fast", 100 * mebibyte}}, {}));
   const auto frozen = policy.on_reading(plenty, 950 * mebibyte,
-                                        {{"large", 610 * mebibyte}, {"fast", 340 * mebibyte}});
+                                        {{"large", 610 * mebibyte}, {"fast", 340 * mebibyte}}, {});
   EXPECT_TRUE(frozen && frozen->session == "fast" && frozen->frozen);
   EXPECT_THAT(message_of(policy.admit("new", "work", gibibyte, {})), HasSubstr("short of memory"));
 
-  const auto thawed = policy.on_reading(plenty, 340 * mebibyte, {});
+  const auto thawed = policy.on_reading(plenty, 340 * mebibyte, {}, {});
   EXPECT_TRUE(thawed && thawed->session == "fast" && !thawed->frozen);
   EXPECT_TRUE(policy.admit("new", "work", gibibyte, {}));
+}
+
+TEST(MemoryPolicy, SessionsThatWaitForEachOtherAreLetThroughOneByOne) {
+  memory_policy policy(1000 * mebibyte);
+  const auto read = [&](uint64_t first, uint64_t second, std::chrono::seconds time) {
+    const auto change = policy.on_reading(gibibyte, (first + second) * mebibyte,
+                                          {{"a", first * mebibyte}, {"b", second * mebibyte}},
+                                          memory_policy::time_point(time));
+    return change ? concat(change->frozen ? "freeze " : "thaw ", change->session) : "";
+  };
+  EXPECT_EQ(read(460, 450, 0s), "freeze a");
+  EXPECT_EQ(read(460, 470, 1s), "freeze b");
+  EXPECT_EQ(read(460, 470, 20s), "");
+  EXPECT_EQ(read(460, 470, 40s), "thaw a");
+  EXPECT_EQ(read(490, 470, 41s), "");
+  EXPECT_EQ(read(0, 470, 42s), "thaw b");
 }
 
 TEST(MemoryPolicy, APastPeakReservesOnlyForAWhileAndNeverLocksItsWorkOut) {
@@ -171,12 +187,12 @@ TEST(MemoryPolicy, APastPeakReservesOnlyForAWhileAndNeverLocksItsWorkOut) {
   EXPECT_TRUE(policy.admit("later", "build", gibibyte, start + 1min));
 }
 
-struct Store : testing::Test {
-  ~Store() override { std::filesystem::remove(path); }
+struct stored_state : testing::Test {
+  ~stored_state() override { std::filesystem::remove(path); }
   std::string path = testing::TempDir() + "space-" + random_hex(8) + ".db";
 };
 
-TEST_F(Store, KeepsAnyBytesAcrossAReopening) {
+TEST_F(stored_state, KeepsAnyBytesAcrossAReopening) {
   pb::SessionRecord record = record_of("ann", "a1'; DROP TABLE sessions; --", "");
   record.set_program(std::string("\0\xff", 2));
   ASSERT_TRUE(store::open(path)->put(record));
@@ -186,7 +202,7 @@ TEST_F(Store, KeepsAnyBytesAcrossAReopening) {
   EXPECT_FALSE(reopened.session(record.session().id()).value());
 }
 
-TEST_F(Store, MigratesWholeOrNotAtAllAndRefusesANewerFormat) {
+TEST_F(stored_state, MigratesWholeOrNotAtAllAndRefusesANewerFormat) {
   const std::array steps{"CREATE TABLE t (a); INSERT INTO t VALUES (1);",
                          "UPDATE t SET a = a + 1;"};
   const std::array broken{steps[0], "UPDATE t SET a = 100; NOT SQL;"};
