@@ -199,7 +199,7 @@ pb::Exit explain(const launch_plan& plan, child_failure problem) {
 
 void warm_up() {
   pb::Exec request;
-  request.add_argv("sh");
+  request.add_argv(".");  // Each folder of the PATH.
   if (const auto plan = plan_for(request)) {
     for (const std::string& path : plan->candidates) ::access(path.c_str(), F_OK);
   }
