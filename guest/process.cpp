@@ -24,7 +24,8 @@ process::process(uint64_t id, pb::Exec request, shepherd_pool& shepherds)
     : shepherds_(shepherds),
       token_(request.token()),
       is_background_(request.detach()),
-      is_transfer_(request.has_transfer()) {
+      is_transfer_(request.has_transfer()),
+      oom_kills_before_(request.oom_kills_before()) {
   info_.set_id(id);
   info_.set_started_unix_ms(unix_ms_now());
   info_.set_terminal(request.has_terminal());
@@ -119,6 +120,7 @@ void process::on_orphan_ended(pid_t pid, const pb::Exit& exit) {
 
 void process::end(pb::Exit exit) {
   if (info_.has_exit()) return;
+  exit.set_oom_kills_before(oom_kills_before_);
   *info_.mutable_exit() = std::move(exit);
   request_.reset();
   deadline_.reset();

@@ -74,6 +74,7 @@ class process {
   bool has_started_ = false;
   bool is_background_;
   bool is_transfer_;
+  uint64_t oom_kills_before_;
   std::optional<clock::time_point> deadline_;
   std::optional<kill_in_progress> killing_;
   uint64_t final_offset_ = 0;
