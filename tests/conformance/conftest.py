@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import images, wire
+from harness.disk import Disk
 from harness.node import Node
 from harness.terminal import Terminal
 
@@ -59,10 +60,10 @@ def binaries(public_folder, pytestconfig):
 @pytest.fixture(scope="session")
 def running_node(public_folder, binaries, pytestconfig):
     @contextlib.contextmanager
-    def run(config, rootfs=None):
+    def run(config, rootfs=None, disk=None):
         folder = Path(tempfile.mkdtemp(prefix="node-", dir=public_folder))
         folder.chmod(0o755)
-        node = Node(folder, binaries, pytestconfig.option.backend, config)
+        node = Node(folder, binaries, pytestconfig.option.backend, config, disk)
         node.start()
         try:
             source, stdin = (rootfs.resolve(), b"") if rootfs else ("-", images.busybox())
@@ -99,12 +100,21 @@ def start_node(running_node, request):
     """Starts a node for this test alone, with a config and a BusyBox template."""
     with contextlib.ExitStack() as stack:
 
-        def start(config=None):
-            node = stack.enter_context(running_node(config or {}))
+        def start(config=None, disk=None):
+            node = stack.enter_context(running_node(config or {}, disk=disk))
             request.node.stash.setdefault(NODES, []).append(node)
             return node
 
         yield start
+
+
+@pytest.fixture
+def disk(public_folder):
+    """A small filesystem for a node's state. Ask for it before `start_node`, which it outlasts."""
+    if not Disk.is_private():
+        pytest.skip("needs the mount namespace of tests/isolated")
+    with contextlib.closing(Disk(public_folder)) as made:
+        yield made
 
 
 @pytest.fixture

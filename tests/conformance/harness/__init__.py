@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("harness.cli", "harness.node")
+pytest.register_assert_rewrite("harness.cli", "harness.fidelity", "harness.node")

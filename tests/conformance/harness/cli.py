@@ -77,6 +77,23 @@ class Cli:
     def template_names(self):
         return {template["name"] for template in self.json("template", "ls")}
 
+    def states(self):
+        return {session["id"]: session["state"] for session in self.json("ls")}
+
+    def snapshot_ids(self):
+        return {snapshot["id"] for snapshot in self.json("history")}
+
+    def branches(self, source, count, *options):
+        ids = self("branch", "-n", str(count), *options, source).text().splitlines()
+        assert len(set(ids)) == count
+        return [Session(self, session_id) for session_id in ids]
+
+    def branch(self, source, *options):
+        return self.branches(source, 1, *options)[0]
+
+    def import_file(self, path):
+        return Session(self, self("import", path).text())
+
 
 @dataclass
 class Session:
@@ -111,6 +128,25 @@ class Session:
 
     def remove(self):
         self.space("rm", self.id).text()
+
+    def do(self, command, *args):
+        """`space COMMAND ID ARGS`, for the commands of that shape."""
+        return self.space(command, self.id, *args)
+
+    def state(self):
+        return self.space.states()[self.id]
+
+    def snapshot(self, *options):
+        return self.do("snapshot", *options).text()
+
+    def history(self, kind=None):
+        return [s for s in self.space.json("history", self.id) if kind in (None, s["kind"])]
+
+    def write(self, text, path="/file"):
+        self.sh(f"cat >{path}", stdin=text.encode()).text()
+
+    def read(self, path="/file"):
+        return self.exec("cat", path).text()
 
     def answers(self):
         return self.exec("echo", "here").text() == "here"

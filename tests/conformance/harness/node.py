@@ -24,12 +24,12 @@ def free_port():
 
 
 class Node:
-    def __init__(self, folder, binaries, backend, config):
-        """`config` maps keys such as "warm_pool.max" to values."""
+    def __init__(self, folder, binaries, backend, config, disk=None):
+        """`config` maps keys such as "warm_pool.max" to values. The state goes on `disk`."""
         self.folder = folder
         self.bin = binaries
         self.backend = backend
-        self.state = folder / "state"
+        self.state = disk.path / folder.name if disk else folder / "state"
         self.socket = self.state / "space.sock"
         self.config = folder / "spaced.toml"
         self.log = folder / "spaced.log"
@@ -113,13 +113,21 @@ class Node:
         return [actor for actor in tree if kind in (None, actor["kind"])]
 
     def remove_sessions(self):
-        """Ends the test's clients and every tenant's sessions."""
+        """Ends the test's clients and every tenant's sessions and snapshots."""
         for client in self.clients:
             with contextlib.suppress(BrokenPipeError), client:
                 client.kill()
         for space in (self.space.as_user(uid) for uid in list(self.tenants)):
-            eventually(lambda space=space: _remove_all(space), "the sessions to go")
+            eventually(lambda space=space: _remove_all(space, "ls"), "the sessions to go")
+            eventually(lambda space=space: _remove_all(space, "history"), "the snapshots to go")
         self.clients.clear()
+
+    def assert_pool_empties(self):
+        """Removes all that a user can, after which nothing may keep a subvolume."""
+        self.remove_sessions()
+        self.space("template", "rm", *self.space.template_names()).text()
+        for folder in ["volumes", "snapshots", "templates"]:
+            eventually(lambda folder=folder: not self.in_pool(folder), f"the {folder} to go")
 
     def close(self):
         """Removes everything, and asserts that nothing of the node remains on the host."""
@@ -139,8 +147,8 @@ class Node:
         assert not crashed, f"spaced was not running:\n{self.log.read_text()}"
 
 
-def _remove_all(space):
-    listed = space("ls", "--json")
+def _remove_all(space, listing):
+    listed = space(listing, "--json")
     if listed.status != 0:
         assert space.identity["user"] != 0, listed.err  # Others may never have been admitted.
         return True

@@ -1,0 +1,73 @@
+"""What can befall a node's host. Only that node's own processes and cgroups are touched."""
+
+import contextlib
+import errno
+import os
+import signal
+from pathlib import Path
+
+from . import host
+from .waiting import eventually
+
+
+def _signal(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+@contextlib.contextmanager
+def stopped(pids):
+    _signal(pids, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        _signal(pids, signal.SIGCONT)
+
+
+def _cgroups(node):
+    """Children come before their parents."""
+    tops = set((node.state / "cgroups").read_text().splitlines())
+    return [Path(folder) for top in tops for folder, _, _ in os.walk(top, topdown=False)]
+
+
+def _pids(node):
+    pids = {process.pid for process in node.own_processes()}
+    for cgroup in _cgroups(node):
+        with contextlib.suppress(OSError):  # It has just been removed.
+            pids.update(map(int, (cgroup / "cgroup.procs").read_text().split()))
+    return pids - {0}  # How cgroups v2 list a process of another namespace.
+
+
+def _end_everything(node):
+    """Returns whether no process and no cgroup is left."""
+    _signal(_pids(node), signal.SIGKILL)
+    for cgroup in _cgroups(node):
+        try:
+            if (freezer := cgroup / "freezer.state").exists():
+                freezer.write_text("THAWED")  # On v1, a frozen process cannot even die.
+            cgroup.rmdir()
+        except OSError as error:
+            if error.errno not in (errno.EBUSY, errno.ENOENT):
+                raise
+    return not _pids(node) and not _cgroups(node)
+
+
+def _halt(node):
+    node.stop(signal.SIGKILL)
+    eventually(lambda: _end_everything(node), "the node's processes to end")
+    eventually(lambda: not host.loop_devices(node.folder), "the pool to be unmounted")
+
+
+def reboot(node):
+    _halt(node)
+    node.start()
+
+
+def cut_power(node, disk):
+    """A reboot after which `disk` has only what had really been written to it."""
+    with stopped(_pids(node)):
+        copy = disk.copy_what_is_written()
+        _halt(node)
+    disk.replace_with(copy)
+    node.start()
