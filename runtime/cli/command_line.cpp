@@ -80,6 +80,11 @@ void command_line::argument(const char* name, std::string& target, const char* h
   })->required();
 }
 
+void command_line::optional_argument(const char* name, std::optional<std::string>& target,
+                                     const char* help) {
+  add_valued(*app_, name, name, help, [&target](const std::string& value) { target = value; });
+}
+
 void command_line::more_arguments(std::vector<std::string>& target) { leftovers_ = &target; }
 
 void command_line::program(std::vector<std::string>& target) {

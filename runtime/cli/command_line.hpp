@@ -42,6 +42,7 @@ class command_line {
               const char* help);
 
   void argument(const char* name, std::string& target, const char* help);
+  void optional_argument(const char* name, std::optional<std::string>& target, const char* help);
 
   /// Any number of further arguments, among which options may stand.
   void more_arguments(std::vector<std::string>& target);

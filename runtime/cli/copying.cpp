@@ -9,7 +9,7 @@ result<> copy_with_progress(client& node, const std::string& session, copy_direc
                             const copy_paths& paths, copy_options options, copy_mode mode) {
   const bool inwards = direction == copy_direction::in;
   progress_bar bar(inwards ? "Copying in" : "Copying out");
-  options.on_progress = [&bar](uint64_t done, uint64_t total) { bar.update(done, total); };
+  options.on_progress = bar.updater();
   options.on_left_out = [&bar](const std::string& line) {
     bar.erase();
     say(line);

@@ -1,7 +1,9 @@
 #include "runtime/cli/describe.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
+#include <ctime>
 
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
@@ -66,6 +68,11 @@ std::string mark_of(const pb::Check& check) {
   return check.outcome() == pb::Check::WARNING ? "warning" : "FAILED";
 }
 
+char letter_of(const pb::Change& change) {
+  if (change.kind() == pb::Change::ADDED) return 'A';
+  return change.kind() == pb::Change::REMOVED ? 'D' : 'M';
+}
+
 }  // namespace
 
 std::string shell_words(const std::vector<std::string>& words) {
@@ -76,6 +83,30 @@ std::string shell_words(const std::vector<std::string>& words) {
 
 std::string_view state_of(const pb::Process& process) {
   return process.has_exit() ? "exited" : "running";
+}
+
+std::string local_time(int64_t unix_ms) {
+  const time_t unix_seconds = unix_ms / 1000;
+  tm parts{};
+  ::localtime_r(&unix_seconds, &parts);
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%F %T", &parts)};
+}
+
+std::string path_of(const pb::Change& change) {
+  return change.is_folder() && !change.path().ends_with('/') ? change.path() + '/' : change.path();
+}
+
+std::string text_line(const pb::Change& change) {
+  return concat(letter_of(change), ' ', printable(path_of(change)), '\n');
+}
+
+std::string text_line(const pb::Lifecycle& event) {
+  table_row cells{local_time(event.unix_ms()), or_dash(event.session()),
+                  lower_case(pb::Lifecycle::Kind_Name(event.kind())), event.snapshot(),
+                  event.detail()};
+  std::erase(cells, "");
+  return render({cells});
 }
 
 table session_table(const list_of<pb::Session>& sessions) {
@@ -106,6 +137,7 @@ table session_details(const pb::Session& session) {
   if (session.expires_unix_ms() != 0) {
     add("expires", "in ", whole_seconds(session.expires_unix_ms() - unix_ms_now()));
   }
+  add("start_snapshot", session.start_snapshot());
   add("workdir", session.defaults().workdir());
   add("user", session.defaults().user());
   for (const std::string& variable : session.defaults().env()) add("env", variable);

@@ -15,6 +15,16 @@ std::string shell_words(const std::vector<std::string>& words);
 /// "running" or "exited".
 std::string_view state_of(const pb::Process& process);
 
+/// "2027-01-31 14:05:09", in the user's time zone.
+std::string local_time(int64_t unix_ms);
+
+/// A folder's ends with a slash.
+std::string path_of(const pb::Change& change);
+
+/// For what is printed as it comes. Printable, with a newline.
+std::string text_line(const pb::Change& change);
+std::string text_line(const pb::Lifecycle& event);
+
 table session_table(const list_of<pb::Session>& sessions);
 table session_details(const pb::Session& session);
 table process_table(const list_of<pb::Process>& processes);

@@ -69,6 +69,8 @@ std::string json_line(const pb::Session& session) {
               {"lifetime", lower_case(pb::Lifetime_Name(session.lifetime()))},
               {"created_unix_ms", session.created_unix_ms()},
               {"expires_unix_ms", or_null(session.expires_unix_ms())},
+              {"start_snapshot", or_null(session.start_snapshot())},
+              {"is_branch", session.is_branch()},
               {"from_warm_pool", session.from_warm_pool()}};
   if (session.has_usage()) object["usage"] = to_object(session.usage());
   return line_of(object);
@@ -99,6 +101,33 @@ std::string json_line(const pb::Check& check) {
                   {"outcome", lower_case(pb::Check::Outcome_Name(check.outcome()))},
                   {"detail", check.detail()},
                   {"fix", or_null(check.fix())}});
+}
+
+std::string json_line(const pb::Change& change) {
+  return line_of(
+      {{"change", lower_case(pb::Change::Kind_Name(change.kind()))}, {"path", path_of(change)}});
+}
+
+std::string json_line(const pb::Lifecycle& event) {
+  return line_of({{"event", lower_case(pb::Lifecycle::Kind_Name(event.kind()))},
+                  {"time", event.unix_ms()},
+                  {"session", or_null(event.session())},
+                  {"snapshot", or_null(event.snapshot())},
+                  {"detail", or_null(event.detail())}});
+}
+
+std::string json_lines(const pb::SnapshotList& history) {
+  std::string lines;
+  for (const pb::Snapshot& snapshot : history.snapshots()) {
+    lines += line_of({{"id", snapshot.id()},
+                      {"session", snapshot.session()},
+                      {"parent", or_null(snapshot.parent())},
+                      {"kind", lower_case(pb::Snapshot::Kind_Name(snapshot.kind()))},
+                      {"created", snapshot.created_unix_ms()},
+                      {"size", snapshot.size_bytes()},
+                      {"head", snapshot.id() == history.head()}});
+  }
+  return lines;
 }
 
 }  // namespace space::cli

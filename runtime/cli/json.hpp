@@ -12,5 +12,10 @@ std::string json_line(const pb::Session& session);
 std::string json_line(const pb::Process& process);
 std::string json_line(const pb::Template& entry);
 std::string json_line(const pb::Check& check);
+std::string json_line(const pb::Change& change);
+std::string json_line(const pb::Lifecycle& event);
+
+/// A line a snapshot, oldest first.
+std::string json_lines(const pb::SnapshotList& history);
 
 }  // namespace space::cli

@@ -14,6 +14,8 @@ class listing {
     line.flag("--json", as_json_, "Print one JSON object a line");
   }
 
+  bool as_json() const { return as_json_; }
+
   template <class Item>
   exit_status print_one(const Item& item, table (*to_table)(const Item&)) const {
     return print(as_json_ ? json_line(item) : render(to_table(item)));

@@ -34,6 +34,12 @@ result<std::string> session_argument::value() const {
   return parse_name(word_, "the session's id");
 }
 
+source_argument::source_argument(command_line& line) {
+  line.argument("ID", word_, "A session's id or name, or a snapshot's id");
+}
+
+result<std::string> source_argument::value() const { return parse_id(word_, "the id"); }
+
 defaults_options::defaults_options(command_line& line) {
   line.option("-e,--env", "NAME[=VALUE]", env_, "Set a variable; NAME alone takes your value");
   line.option("-w,--workdir", "DIR", workdir_, "Working directory");

@@ -20,6 +20,16 @@ class session_argument {
   std::string word_;
 };
 
+/// A session or a snapshot.
+class source_argument {
+ public:
+  explicit source_argument(command_line& line);
+  result<std::string> value() const;
+
+ private:
+  std::string word_;
+};
+
 /// -e, -w and -u.
 class defaults_options {
  public:

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <string>
 
 namespace space::cli {
@@ -16,6 +17,11 @@ class progress_bar {
 
   /// `total_bytes` is zero if it is not known.
   void update(uint64_t done_bytes, uint64_t total_bytes);
+
+  /// `update` as a callback, which must not outlive the bar.
+  std::function<void(uint64_t, uint64_t)> updater() {
+    return [this](uint64_t done, uint64_t total) { update(done, total); };
+  }
 
   /// Makes room for another line. The next update draws the bar again.
   void erase();

@@ -18,6 +18,16 @@ struct run_plan {
   bool force = false;
 };
 
+/// What `diff` compares with from now on, so that the copied files do not count as changes.
+result<> mark_start(client& node, const std::string& id) {
+  pb::TakeSnapshot request;
+  request.set_session(id);
+  request.set_kind(pb::Snapshot::START);
+  request.set_files_only(true);
+  SPACE_TRY(for_option("--copy", node.snapshot(request)));
+  return {};
+}
+
 /// Returns the id of a session that has all its files, or leaves no session.
 result<std::string> create_with_files(client& node, pb::CreateSession request,
                                       const std::vector<copy_paths>& copies) {
@@ -31,6 +41,7 @@ result<std::string> create_with_files(client& node, pb::CreateSession request,
           for_option("--copy", copy_with_progress(node, id, copy_direction::in, paths,
                                                   {.leave_out_secrets = true}, copy_mode::exact)));
     }
+    if (!copies.empty() && request.lifetime() != pb::WITH_CLIENT) SPACE_TRY(mark_start(node, id));
     if (keep_once_copied) SPACE_TRY(node.keep(id));
     return id;
   };

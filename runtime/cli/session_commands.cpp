@@ -3,6 +3,7 @@
 #include "runtime/cli/options.hpp"
 #include "runtime/cli/subcommands.hpp"
 #include "runtime/client/client.hpp"
+#include "runtime/os/text.hpp"
 
 namespace space::cli {
 namespace {
@@ -54,21 +55,24 @@ exit_status inspect_main(const invocation& call) {
 }
 
 exit_status rm_main(const invocation& call) {
-  command_line line(call, "ID... | --label KEY=VALUE",
-                    "space rm dev\n"
+  command_line line(call, "ID|SNAPSHOT... | --label KEY=VALUE",
+                    "space rm dev    # Snapshots that you took of it stay\n"
+                    "space rm snap-0123456789ab\n"
                     "space rm --label job=42");
   std::vector<std::string> words;
   std::vector<std::string> labels;
   line.more_arguments(words);
   line.option("--label", "KEY=VALUE", labels, "Every session that has every label given");
   SPACE_TRY(line.parse());
-  const std::vector<std::string> sessions = split_names(words);
-  if (sessions.empty() == labels.empty()) return line.misuse("give either ids or --label");
+  const std::vector<std::string> ids = split_names(words);
+  if (ids.empty() == labels.empty()) return line.misuse("give either ids or --label");
   const pb::ListSessions filter = SPACE_TRY(label_filter(labels));
 
   client node = SPACE_TRY(client::connect());
-  if (sessions.empty()) return remove_matching(node, filter);
-  return try_each(sessions, [&node](const std::string& session) { return node.remove(session); });
+  if (ids.empty()) return remove_matching(node, filter);
+  return try_each(ids, [&node](const std::string& id) {
+    return is_snapshot_id(id) ? node.remove_snapshot(lower_case(id)) : node.remove(id);
+  });
 }
 
 }  // namespace space::cli

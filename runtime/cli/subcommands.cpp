@@ -47,6 +47,7 @@ exit_status dispatch(const invocation& call, std::span<const subcommand> choices
 
 constexpr auto template_subcommands = std::to_array<subcommand>({
     {"import", template_import_main, "Make a template from a root filesystem or an image"},
+    {"save", template_save_main, "Make a template from a session or a snapshot"},
     {"ls", template_ls_main, "List templates"},
     {"rm", template_rm_main, "Remove templates"},
 });
@@ -63,10 +64,21 @@ constexpr auto subcommands = std::to_array<subcommand>({
     {"attach", attach_main, "Connect to a process's input and output"},
     {"kill", kill_main, "Signal a process and all its descendants"},
     {"cp", cp_main, "Copy files into or out of a session"},
+    {"pause", pause_main, "Freeze a session's processes in memory"},
+    {"resume", resume_main, "Let a paused or suspended session run again"},
+    {"suspend", suspend_main, "Snapshot a session and free its sandbox until the next command"},
+    {"snapshot", snapshot_main, "Snapshot a session and print the snapshot's id"},
+    {"history", history_main, "Show snapshots as a tree"},
+    {"diff", diff_main, "List the files that a session has added, changed and removed"},
+    {"rollback", rollback_main, "Return a session to a snapshot, and print one that undoes that"},
+    {"branch", branch_main, "Copy a session or a snapshot into new sessions and print their ids"},
+    {"export", export_main, "Write a session or a snapshot to a file"},
+    {"import", import_main, "Create a session from an exported file and print its id"},
     {"ls", ls_main, "List sessions"},
     {"inspect", inspect_main, "Show a session's settings and resource use"},
-    {"rm", rm_main, "Remove sessions, with their processes and files"},
-    {"template", template_main, "Import, list and remove templates"},
+    {"events", events_main, "Print what happens to sessions and snapshots, as it happens"},
+    {"rm", rm_main, "Remove sessions, with their processes and files, or snapshots"},
+    {"template", template_main, "Import, save, list and remove templates"},
     {"doctor", doctor_main, "Check the host and the node, and say how to fix what fails"},
 });
 
@@ -77,6 +89,7 @@ Examples:
   space run -- python3 -c 'print(6 * 7)'
   space run --copy .:/src -w /src -- python3 -m unittest
   space create --name dev && space shell dev
+  good=$(space snapshot dev); space diff dev $good; space rollback dev $good
 )";
 
 }  // namespace

@@ -27,7 +27,24 @@ exit_status ls_main(const invocation& call);
 exit_status inspect_main(const invocation& call);
 exit_status rm_main(const invocation& call);
 
+exit_status pause_main(const invocation& call);
+exit_status resume_main(const invocation& call);
+exit_status suspend_main(const invocation& call);
+
+exit_status snapshot_main(const invocation& call);
+exit_status branch_main(const invocation& call);
+exit_status rollback_main(const invocation& call);
+exit_status history_main(const invocation& call);
+
+exit_status diff_main(const invocation& call);
+
+exit_status export_main(const invocation& call);
+exit_status import_main(const invocation& call);
+
+exit_status events_main(const invocation& call);
+
 exit_status template_import_main(const invocation& call);
+exit_status template_save_main(const invocation& call);
 exit_status template_ls_main(const invocation& call);
 exit_status template_rm_main(const invocation& call);
 

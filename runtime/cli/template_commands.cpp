@@ -4,6 +4,7 @@
 #include "runtime/cli/options.hpp"
 #include "runtime/cli/progress_bar.hpp"
 #include "runtime/cli/subcommands.hpp"
+#include "runtime/client/session_file.hpp"
 #include "runtime/client/template_source.hpp"
 
 namespace space::cli {
@@ -29,11 +30,28 @@ exit_status template_import_main(const invocation& call) {
 
   client node = SPACE_TRY(client::connect());
   progress_bar bar("Importing");
-  const pb::Template imported = SPACE_TRY(
-      import_template(node, name, source, overrides,
-                      [&bar](uint64_t done, uint64_t total) { bar.update(done, total); }));
+  const pb::Template imported =
+      SPACE_TRY(import_template(node, name, source, overrides, bar.updater()));
   bar.erase();
   return print(imported.digest() + '\n');
+}
+
+exit_status template_save_main(const invocation& call) {
+  command_line line(call, "NAME ID|SNAPSHOT",
+                    "space template save with-deps dev\n"
+                    "space run --template with-deps -- python3 -m pytest");
+  std::string word;
+  line.argument("NAME", word, "What --template will call it");
+  source_argument source(line);
+  SPACE_TRY(line.parse());
+  const std::string name = SPACE_TRY(parse_name(word, "the template's name"));
+  const std::string id = SPACE_TRY(source.value());
+
+  client node = SPACE_TRY(client::connect());
+  progress_bar bar("Saving");
+  const pb::Template saved = SPACE_TRY(save_template(node, name, id, bar.updater()));
+  bar.erase();
+  return print(saved.digest() + '\n');
 }
 
 exit_status template_ls_main(const invocation& call) {

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "messages/ids.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 
@@ -24,6 +25,20 @@ result<std::pair<std::string, std::string>> source_and_destination(std::string_v
 result<std::string> parse_name(std::string_view text, std::string_view what) {
   if (trim(text).empty()) return fail(code::INVALID, what, " is empty");
   return std::string(trim(text));
+}
+
+result<std::string> parse_id(std::string_view text, std::string_view what) {
+  return lower_case(SPACE_TRY(parse_name(text, what)));
+}
+
+bool is_snapshot_id(std::string_view text) {
+  return lower_case(trim(text)).starts_with(snapshot_prefix);
+}
+
+result<std::string> parse_snapshot_id(std::string_view text) {
+  if (is_snapshot_id(text)) return parse_id(text, "the snapshot's id");
+  return fail(code::INVALID, in_quotes(text),
+              " is not a snapshot's id; 'space history' lists them");
 }
 
 std::vector<std::string> split_names(const std::vector<std::string>& words) {

@@ -12,6 +12,12 @@ namespace space::cli {
 /// `what` names it in the error for an empty one.
 result<std::string> parse_name(std::string_view text, std::string_view what);
 
+/// Of a session or a snapshot, in lower case.
+result<std::string> parse_id(std::string_view text, std::string_view what);
+
+bool is_snapshot_id(std::string_view text);
+result<std::string> parse_snapshot_id(std::string_view text);
+
 /// Each word may hold several names, as "$(cat ids)" does.
 std::vector<std::string> split_names(const std::vector<std::string>& words);
 

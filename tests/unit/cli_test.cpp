@@ -1,11 +1,16 @@
 #include <gmock/gmock.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <gtest/gtest.h>
 
 #include <csignal>
 #include <cstdlib>
 
+#include "runtime/cli/change_reader.hpp"
 #include "runtime/cli/describe.hpp"
 #include "runtime/cli/foreground.hpp"
+#include "runtime/cli/harmless_text.hpp"
+#include "runtime/cli/history_tree.hpp"
 #include "runtime/cli/json.hpp"
 #include "runtime/cli/options.hpp"
 #include "runtime/os/units.hpp"
@@ -50,6 +55,37 @@ result<pb::CreateSession> parse_create(const words& typed) {
 template <class T>
 std::string error_of(const result<T>& outcome) {
   return outcome ? "no error" : outcome.error().message;
+}
+
+/// Each pair is an id and its parent. Returns the tree's first column.
+std::vector<std::string> tree_of(const std::vector<std::pair<std::string, std::string>>& snapshots,
+                                 const std::string& head) {
+  pb::SnapshotList history;
+  history.set_head(head);
+  for (const auto& [id, parent] : snapshots) {
+    pb::Snapshot& snapshot = *history.add_snapshots();
+    snapshot.set_id(id);
+    snapshot.set_parent(parent);
+  }
+  std::vector<std::string> column;
+  for (const table_row& row : history_tree(history)) column.push_back(row.empty() ? "" : row[0]);
+  column.erase(column.begin());
+  return column;
+}
+
+std::string removals_of(const std::vector<std::string>& paths) {
+  std::string stream;
+  google::protobuf::io::StringOutputStream sink(&stream);
+  google::protobuf::io::CodedOutputStream output(&sink);
+  for (const std::string& path : paths) {
+    pb::Change change;
+    change.set_kind(pb::Change::REMOVED);
+    change.set_path(path);
+    output.WriteVarint32(change.ByteSizeLong());
+    change.SerializeToCodedStream(&output);
+  }
+  output.Trim();
+  return stream;
 }
 
 TEST(command_line, leaves_what_follows_two_dashes_untouched) {
@@ -142,6 +178,70 @@ TEST(output, keeps_a_sandboxs_bytes_as_text) {
 
 TEST(output, quotes_words_for_a_shell) {
   EXPECT_EQ(shell_words({"ls", "-l", "", "it's $x"}), R"(ls -l '' 'it'\''s $x')");
+}
+
+TEST(values, tell_snapshots_from_sessions_in_any_case) {
+  EXPECT_EQ(parse_snapshot_id(" SNAP-0A1b\r\n").value(), "snap-0a1b");
+  EXPECT_THAT(error_of(parse_snapshot_id("snappy")), HasSubstr("space history"));
+}
+
+TEST(history_tree, ends_with_the_line_that_leads_to_the_head) {
+  EXPECT_THAT(tree_of({{"a", ""}, {"b", "a"}, {"c", "a"}, {"d", "c"}, {"e", "c"}, {"f", "d"}}, "b"),
+              ElementsAre("o a", "├─o c", "│ ├─o e", "│ o d", "│ o f", "@ b"));
+}
+
+TEST(history_tree, sets_unrelated_trees_apart) {
+  EXPECT_THAT(tree_of({{"a", ""}, {"b", "unlisted"}, {"c", "a"}}, ""),
+              ElementsAre("o a", "o c", "", "o b"));
+}
+
+TEST(history_tree, keeps_a_long_chain_straight) {
+  std::vector<std::pair<std::string, std::string>> chain;
+  for (int number = 1; number <= 50'000; ++number) {
+    chain.emplace_back(concat(number), concat(number - 1));
+  }
+  EXPECT_EQ(tree_of(chain, "50000").back(), "@ 50000");
+}
+
+TEST(change_reader, reads_a_stream_cut_anywhere) {
+  const std::vector<std::string> paths{"/a", std::string(300, 'b'), "/c\xff"};
+  const std::string stream = removals_of(paths);
+  for (size_t cut = 0; cut <= stream.size(); ++cut) {
+    change_reader reader;
+    std::vector<std::string> read;
+    for (const std::string& piece : {stream.substr(0, cut), stream.substr(cut)}) {
+      const std::vector<pb::Change> changes = reader.feed(piece).value();
+      for (const pb::Change& change : changes) read.push_back(change.path());
+    }
+    EXPECT_EQ(read, paths) << cut;
+    EXPECT_TRUE(reader.finish());
+  }
+}
+
+TEST(change_reader, refuses_a_short_or_malformed_stream) {
+  change_reader reader;
+  EXPECT_THAT(reader.feed(removals_of({"/abc"}).substr(0, 4)).value(), IsEmpty());
+  EXPECT_FALSE(reader.finish());
+  EXPECT_FALSE(change_reader().feed("\x01\xff"));
+}
+
+TEST(output, gives_a_hostile_name_one_line) {
+  pb::Change change;
+  change.set_path("/x\nD /etc\x1b[2J");
+  change.set_is_folder(true);
+  EXPECT_EQ(text_line(change), "A /x\\x0aD /etc\\x1b[2J/\n");
+  EXPECT_EQ(json_line(change), R"({"change":"added","path":"/x\nD /etc\u001b[2J/"})"
+                               "\n");
+}
+
+TEST(harmless_text, keeps_only_lines_tabs_and_whole_characters) {
+  const std::string raw = "+\té😀€\r\n\x1b]0;\xc2\x9b\n\xe2\x82";
+  for (size_t cut = 0; cut <= raw.size(); ++cut) {
+    harmless_text screen;
+    std::string shown = screen.feed(raw.substr(0, cut));
+    shown += screen.feed(raw.substr(cut));
+    EXPECT_EQ(shown + screen.finish(), "+\té😀€\\x0d\n\\x1b]0;\\xc2\\x9b\n\\xe2\\x82") << cut;
+  }
 }
 
 TEST(explain, speaks_only_where_the_status_is_not_enough) {
