@@ -50,6 +50,18 @@ result<> upload(const std::string& host_path, const std::string& destination, bo
   return files.finish(place.folder.get());
 }
 
+result<> apply_layer() {
+  const os::unique_fd root = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_RDONLY | O_DIRECTORY));
+  widen_pipe(STDIN_FILENO);
+  const archive::source stream = archive::read_from(STDIN_FILENO);
+  archive::reader input(std::cref(stream));
+  archive::unpacker files(root.get(), {.shown_root = "/", .is_image = true});
+  SPACE_TRY(files.unpack_layer(input));
+  SPACE_TRY(files.finish(root.get()));
+  // The client sends any padding too, since its digest covers that.
+  return archive::drain(stream);
+}
+
 result<> download(const std::string& path) {
   const os::unique_fd top = SPACE_TRY(archive::open_for_packing(path, RESOLVE_NO_MAGICLINKS));
   widen_pipe(STDOUT_FILENO);
@@ -61,6 +73,7 @@ result<> transfer(const std::vector<std::string>& words) {
   if (words.size() == 4 && words[0] == "upload") {
     return upload(words[1], words[2], words[3] == "exact");
   }
+  if (words.size() == 2 && words[0] == "upload" && words[1] == "layer") return apply_layer();
   if (words.size() == 2 && words[0] == "download") return download(words[1]);
   return fail(code::UNSUPPORTED, "this sandbox's guest does not know that kind of transfer");
 }

@@ -7,4 +7,5 @@ add_subdirectory(client)
 add_subdirectory(cli)
 
 # spaced's own.
+add_subdirectory(changes)
 add_subdirectory(node)

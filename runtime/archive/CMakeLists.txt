@@ -1,6 +1,6 @@
 space_library(space_archive . space_os archive)
 
-# Only those that call `decompress` link these. space-guest does not, since liblzma would add a
+# Only those that compress or decompress link these. space-guest does not, since liblzma would add a
 # constructor to each of its starts.
 add_library(space_decompressors INTERFACE)
 target_link_libraries(space_decompressors INTERFACE space_archive z zstd lzma bz2)

@@ -6,7 +6,6 @@
 #include <ctime>
 #include <map>
 #include <string>
-#include <string_view>
 
 namespace space::archive {
 
@@ -28,12 +27,5 @@ struct header {
   timespec modified{};
   std::map<std::string, std::string> xattrs;
 };
-
-/// File capabilities and users' own attributes travel. The rest belongs to a host, and overlayfs
-/// would take some of it as instructions.
-inline bool is_portable_xattr(std::string_view name) {
-  return name == "security.capability" ||
-         (name.starts_with("user.") && !name.starts_with("user.overlay."));
-}
 
 }  // namespace space::archive

@@ -6,6 +6,12 @@
 #include "runtime/os/fd.hpp"
 
 namespace space::archive {
+namespace {
+
+/// From this size on, data goes to the sink without being copied.
+constexpr size_t direct_bytes = 64 << 10;
+
+}  // namespace
 
 source read_from(int fd, uint64_t limit) {
   const bytes buffer = bytes::allocate(std::min<uint64_t>(limit, block_bytes));
@@ -48,6 +54,20 @@ result<std::string> peek(source& input, size_t count) {
   std::string head = taken.substr(0, count);
   input = prepend(std::move(taken), std::move(input));
   return head;
+}
+
+result<> buffered_sink::operator()(std::string_view data) {
+  const bool is_direct = data.size() >= direct_bytes;
+  if (is_direct || pending_.size() + data.size() > block_bytes) SPACE_TRY(flush());
+  if (is_direct) return output_(data);
+  pending_ += data;
+  return {};
+}
+
+result<> buffered_sink::flush() {
+  if (!pending_.empty()) SPACE_TRY(output_(pending_));
+  pending_.clear();
+  return {};
 }
 
 result<> pump(const source& input, const sink& output) {

@@ -31,6 +31,19 @@ source observe(source input, sink observer);
 /// Up to `count` bytes from the start of `input`, which will still yield them.
 result<std::string> peek(source& input, size_t count);
 
+/// Gathers small writes into blocks. Nothing is flushed on destruction.
+class buffered_sink {
+ public:
+  explicit buffered_sink(sink output) : output_(std::move(output)) {}
+
+  result<> operator()(std::string_view data);
+  result<> flush();
+
+ private:
+  sink output_;
+  std::string pending_;
+};
+
 result<> pump(const source& input, const sink& output);
 result<> drain(const source& input);
 

@@ -85,6 +85,14 @@ result<std::string> tree_path(std::string_view name) {
   return path;
 }
 
+std::string normal_path(std::string_view path, std::string_view start) {
+  std::string normal(path.starts_with('/') ? "" : start);
+  for (const std::string_view part : split(path, "/")) {
+    if (part != ".") normal = part == ".." ? parent_of(normal) : join(normal, part);
+  }
+  return normal;
+}
+
 std::string join(std::string_view folder, std::string_view name) {
   const bool needs_slash = !folder.empty() && !name.empty() && !folder.ends_with('/');
   return concat(folder, needs_slash ? "/" : "", name);
@@ -140,6 +148,16 @@ result<int> folder_cursor::open(const std::string& path) {
   current_ = std::move(reached);
   path_ = path;
   return current_.get();
+}
+
+result<std::optional<tree_entry>> find_entry(folder_cursor& folders, const std::string& path) {
+  const result<int> parent = folders.open(parent_of(path));
+  if (!parent && is_no_folder(parent.error())) return std::nullopt;
+  if (!parent) return failure(parent.error());
+  const std::string name = name_of(path);
+  const auto status = SPACE_TRY(status_of(*parent, name));
+  if (!status) return std::nullopt;
+  return tree_entry{*parent, name, path, *status};
 }
 
 result<> walk(int root, const std::string& top, std::string_view shown_root, const visitor& visit,

@@ -27,6 +27,9 @@ enum class links : uint64_t {
 /// The tree path for a name in an archive. A leading "/" is dropped, and ".." is an error.
 result<std::string> tree_path(std::string_view name);
 
+/// The tree path that `path` spells from the folder `start`, where ".." undoes the part before it.
+std::string normal_path(std::string_view path, std::string_view start = "");
+
 std::string join(std::string_view folder, std::string_view name);
 std::string parent_of(std::string_view path);
 
@@ -64,6 +67,9 @@ struct tree_entry {
   std::string path;
   struct stat status;
 };
+
+/// What is at `path`, if anything. Its `parent` is valid until the cursor moves.
+result<std::optional<tree_entry>> find_entry(folder_cursor& folders, const std::string& path);
 
 enum class step { enter, skip };
 using visitor = std::function<result<step>(const tree_entry&)>;

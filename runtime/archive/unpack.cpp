@@ -1,11 +1,10 @@
 #include "runtime/archive/unpack.hpp"
 
-#include <sys/xattr.h>
-
 #include <array>
 #include <cstdio>
 #include <ranges>
 
+#include "runtime/archive/xattrs.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 
@@ -273,12 +272,8 @@ result<> unpacker::set_attributes(int fd, const header& entry) const {
   if (const auto owner = owner_for(entry)) {
     SPACE_SYS(::fchown(fd, owner->user, owner->group), "set the owner");
   }
-  for (const auto& [name, value] : entry.xattrs) {
-    if (!options_.is_image || entry.kind == entry_kind::fifo || !is_portable_xattr(name)) continue;
-    if (::fsetxattr(fd, name.c_str(), value.data(), value.size(), 0) != 0) {
-      return os::fail_errno("set ", name);
-    }
-  }
+  if (options_.is_image)
+    SPACE_TRY(replace_xattrs(fd, entry.kind == entry_kind::fifo ? xattr_map() : entry.xattrs));
   const mode_t until_finished = entry.kind == entry_kind::folder ? S_IRWXU : 0;
   SPACE_SYS(::fchmod(fd, mode_for(entry) | until_finished), "set the mode");
   SPACE_SYS(::futimens(fd, times_for(entry.modified).data()), "set the time");

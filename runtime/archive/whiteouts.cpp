@@ -19,6 +19,10 @@ bool whiteouts::is_marker(const std::string& path) {
   return path.starts_with(prefix) || path.find("/.wh.") != std::string::npos;
 }
 
+std::string whiteouts::marker_for(const std::string& path) {
+  return join(parent_of(path), concat(prefix, name_of(path)));
+}
+
 result<> whiteouts::spare(int parent, const std::string& name) {
   spared_.insert(SPACE_TRY(key_of(parent, name)));
   return {};

@@ -14,6 +14,7 @@ class whiteouts {
   explicit whiteouts(int root) : root_(root) {}
 
   static bool is_marker(const std::string& path);
+  static std::string marker_for(const std::string& path);
 
   /// Notes that this layer has made `name`.
   result<> spare(int parent, const std::string& name);

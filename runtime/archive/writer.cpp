@@ -9,9 +9,6 @@
 namespace space::archive {
 namespace {
 
-/// From this size on, data goes to the sink without being copied.
-constexpr size_t direct_bytes = 64 << 10;
-
 unsigned file_type(entry_kind kind) {
   switch (kind) {
     case entry_kind::folder:
@@ -52,7 +49,7 @@ writer::writer(sink output)
   const auto emit = [](::archive*, void* context, const void* data, size_t size) -> la_ssize_t {
     auto& self = *static_cast<writer*>(context);
     if (self.stopped_) return -1;
-    const result<> sent = self.collect({static_cast<const char*>(data), size});
+    const result<> sent = self.output_({static_cast<const char*>(data), size});
     if (!sent) self.stopped_ = sent.error();
     return sent ? static_cast<la_ssize_t>(size) : -1;
   };
@@ -90,21 +87,7 @@ result<> writer::write(uint64_t offset, std::string_view data) {
 
 result<> writer::finish() {
   SPACE_TRY(check(archive_write_close(handle_.get())));
-  return flush();
-}
-
-result<> writer::collect(std::string_view data) {
-  const bool is_direct = data.size() >= direct_bytes;
-  if (is_direct || pending_.size() + data.size() > block_bytes) SPACE_TRY(flush());
-  if (is_direct) return output_(data);
-  pending_ += data;
-  return {};
-}
-
-result<> writer::flush() {
-  if (!pending_.empty()) SPACE_TRY(output_(pending_));
-  pending_.clear();
-  return {};
+  return output_.flush();
 }
 
 result<> writer::check(int64_t status) const {

@@ -33,12 +33,9 @@ class writer {
   result<> finish();
 
  private:
-  result<> collect(std::string_view data);
-  result<> flush();
   result<> check(int64_t status) const;
 
-  sink output_;
-  std::string pending_;
+  buffered_sink output_;
   uint64_t offset_ = 0;
   std::optional<error> stopped_;
   std::unique_ptr<::archive, int (*)(::archive*)> handle_;

@@ -48,11 +48,7 @@ result<> upload(client& node, const std::string& session, const std::string& hos
   transfer upload = SPACE_TRY(
       transfer::start(node, session, pb::Transfer::UPLOAD,
                       {host_path, sandbox_path, mode == copy_mode::exact ? "exact" : "like-cp"}));
-  const result<> sent = send_tree(top.get(), host_path, upload, options);
-  // After a failure too: the guest then removes the file that it was writing.
-  result<> received = upload.finish();
-  if (upload.was_cut_off() && !received) return received;
-  return sent ? received : sent;
+  return upload.finish_upload(send_tree(top.get(), host_path, upload, options));
 }
 
 result<> receive_tree(transfer& download, const archive::copy_request& request,

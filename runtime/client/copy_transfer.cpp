@@ -31,10 +31,17 @@ held_signals::held_signals() {
 
 held_signals::~held_signals() { ::pthread_sigmask(SIG_SETMASK, &previous_mask_, nullptr); }
 
+result<> held_signals::check() const {
+  pollfd waiting{fd(), POLLIN, 0};
+  return ::poll(&waiting, 1, 0) == 1 ? fail(code::INTERRUPTED, "interrupted") : result<>();
+}
+
 result<transfer> transfer::start(client& node, const std::string& session,
                                  pb::Transfer::Direction direction,
-                                 const std::vector<std::string>& arguments) {
+                                 const std::vector<std::string>& arguments,
+                                 const pb::Defaults& settings) {
   pb::Exec request;
+  *request.mutable_settings() = settings;
   request.mutable_transfer()->set_direction(direction);
   request.mutable_transfer()->mutable_arguments()->Add(arguments.begin(), arguments.end());
   request.set_no_input(direction == pb::Transfer::DOWNLOAD);
@@ -76,6 +83,13 @@ result<> transfer::finish() {
     trailing += block.size();
   }
   return fail(code::PROTOCOL, "the sandbox sent data after the end of the archive");
+}
+
+result<> transfer::finish_upload(const result<>& sent) {
+  // After a failure too: the guest then removes the file that it was writing.
+  result<> received = finish();
+  if (was_cut_off_ && !received) return received;
+  return sent ? received : sent;
 }
 
 std::vector<std::string> transfer::remarks() const {

@@ -1,15 +1,18 @@
 #include "runtime/client/template_source.hpp"
 
-#include "runtime/client/template_source_kind.hpp"
-
 namespace space {
 
-result<pb::Template> import_template(
-    client& node, const std::string& name, const std::string& source, const pb::Defaults& overrides,
-    const std::function<void(uint64_t done, uint64_t total)>& on_progress) {
+result<pb::Template> import_template(client& node, const std::string& name,
+                                     const std::string& source, const pb::Defaults& overrides,
+                                     const progress& on_progress) {
   layer_feed feed = SPACE_TRY(open_template_source(source));
   feed.request.set_name(name);
   feed.request.mutable_defaults()->MergeFrom(overrides);
+  return send_template(node, feed, on_progress);
+}
+
+result<pb::Template> send_template(client& node, const layer_feed& feed,
+                                   const progress& on_progress) {
   command upload = SPACE_TRY(node.import_template(feed.request));
 
   uint64_t sent_bytes = 0;

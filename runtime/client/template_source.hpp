@@ -6,13 +6,21 @@
 #include <string>
 
 #include "runtime/client/client.hpp"
+#include "runtime/client/template_source_kind.hpp"
 
 namespace space {
 
+/// In bytes. A `total` of 0 is unknown.
+using progress = std::function<void(uint64_t done, uint64_t total)>;
+
 /// Sends `source` ("-" is stdin) to the node, and blocks until the template exists. `overrides`
-/// go over an image's own defaults. A `total` of 0 is unknown.
-result<pb::Template> import_template(
-    client& node, const std::string& name, const std::string& source, const pb::Defaults& overrides,
-    const std::function<void(uint64_t done, uint64_t total)>& on_progress);
+/// go over an image's own defaults.
+result<pb::Template> import_template(client& node, const std::string& name,
+                                     const std::string& source, const pb::Defaults& overrides,
+                                     const progress& on_progress);
+
+/// The same for layers from anywhere.
+result<pb::Template> send_template(client& node, const layer_feed& feed,
+                                   const progress& on_progress);
 
 }  // namespace space

@@ -1,7 +1,5 @@
 #include "runtime/client/template_source_files.hpp"
 
-#include <filesystem>
-
 #include "runtime/archive/reader.hpp"
 #include "runtime/archive/tree.hpp"
 #include "runtime/os/text.hpp"
@@ -11,10 +9,6 @@ namespace {
 
 constexpr size_t max_members = 100'000;
 constexpr int max_links = 8;
-
-std::string normal(const std::filesystem::path& name) {
-  return ("/" / name).lexically_normal().relative_path();
-}
 
 }  // namespace
 
@@ -42,14 +36,15 @@ result<image_files> image_files::in_tar(os::unique_fd file) {
   image_files files;
   files.holder_ = std::make_shared<os::unique_fd>(std::move(file));
   while (const auto entry = SPACE_TRY(input.next())) {
-    const std::filesystem::path name = normal(entry->path);
+    const std::string name = archive::normal_path(entry->path);
     if (entry->kind == archive::entry_kind::file) {
       files.members_[name] = {.offset = input.position(), .size = entry->size};
     } else if (entry->kind == archive::entry_kind::symlink) {
       // `docker save` stores a repeated layer as a link to the first.
-      files.members_[name] = {.link = normal(name.parent_path() / entry->target)};
+      files.members_[name] = {.link =
+                                  archive::normal_path(entry->target, archive::parent_of(name))};
     } else if (entry->kind == archive::entry_kind::hard_link) {
-      files.members_[name] = {.link = normal(entry->target)};
+      files.members_[name] = {.link = archive::normal_path(entry->target)};
     }
     if (files.members_.size() > max_members) {
       return fail(code::LIMIT, "an image archive with more than ", max_members, " files");
@@ -59,7 +54,7 @@ result<image_files> image_files::in_tar(os::unique_fd file) {
 }
 
 result<image_file> image_files::open(const std::string& name) const {
-  std::string path = normal(name);
+  std::string path = archive::normal_path(name);
   if (is_folder_) {
     os::unique_fd file = SPACE_TRY(os::open_at(holder_->get(), path, O_RDONLY | O_NONBLOCK));
     struct stat status{};

@@ -1,11 +1,10 @@
 #include "runtime/client/template_source_image.hpp"
 
-#include <nettle/sha2.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "runtime/client/digest.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
@@ -15,8 +14,6 @@ using json = nlohmann::json;
 
 constexpr uint64_t max_document_bytes = 16 << 20;
 constexpr size_t max_manifests = 1000;
-constexpr std::string_view blob_folder = "blobs/sha256/";
-constexpr std::string_view digest_prefix = "sha256:";
 
 const json& field(const json& object, const char* name) {
   static const json absent;
@@ -29,15 +26,6 @@ std::string text_of(const json& value) { return value.is_string() ? value.get<st
 const json::array_t& list_of(const json& value) {
   static const json::array_t none;
   return value.is_array() ? value.get_ref<const json::array_t&>() : none;
-}
-
-std::string digest_of(std::string_view text) {
-  sha256_ctx state{};
-  sha256_init(&state);
-  sha256_update(&state, text.size(), reinterpret_cast<const uint8_t*>(text.data()));
-  std::string raw(SHA256_DIGEST_SIZE, '\0');
-  sha256_digest(&state, raw.size(), reinterpret_cast<uint8_t*>(raw.data()));
-  return concat(digest_prefix, to_hex(raw));
 }
 
 /// The digest that a blob's name promises, if it does.
@@ -82,7 +70,7 @@ class image_finder {
     for (const json& entry : list_of(manifest)) {
       std::vector<std::string> layers;
       for (const json& name : list_of(field(entry, "Layers"))) layers.push_back(text_of(name));
-      SPACE_TRY(consider(text_of(field(entry, "Config")), layers));
+      SPACE_TRY(consider(text_of(field(entry, "Config")), layers, json()));
     }
     return {};
   }
@@ -102,7 +90,8 @@ class image_finder {
       for (const json& descriptor : list_of(field(document, "layers"))) {
         layers.push_back(SPACE_TRY(blob_name(files_, descriptor)));
       }
-      SPACE_TRY(consider(SPACE_TRY(blob_name(files_, field(document, "config"))), layers));
+      SPACE_TRY(consider(SPACE_TRY(blob_name(files_, field(document, "config"))), layers,
+                         field(document, "annotations")));
     }
     return {};
   }
@@ -141,7 +130,8 @@ class image_finder {
     return false;
   }
 
-  result<> consider(const std::string& config_name, const std::vector<std::string>& layer_names) {
+  result<> consider(const std::string& config_name, const std::vector<std::string>& layer_names,
+                    const json& annotations) {
     const json config = SPACE_TRY(read_document(files_, config_name));
     if (!config.contains("rootfs") || !suits(config)) return {};
     const json::array_t& diff_ids = list_of(field(field(config, "rootfs"), "diff_ids"));
@@ -151,6 +141,9 @@ class image_finder {
     }
 
     image candidate;
+    for (const auto& entry : annotations.items()) {
+      candidate.annotations[entry.key()] = text_of(entry.value());
+    }
     const json& settings = field(config, "config");
     for (const json& setting : list_of(field(settings, "Env"))) {
       candidate.defaults.add_env(text_of(setting));

@@ -7,6 +7,8 @@
 
 namespace space {
 
+constexpr std::string_view blob_folder = "blobs/sha256/";
+
 struct image_layer {
   pb::Layer description;
   image_file file;
@@ -14,7 +16,8 @@ struct image_layer {
 
 struct image {
   pb::Defaults defaults;
-  std::vector<image_layer> layers;  // Lowest first.
+  std::vector<image_layer> layers;                 // Lowest first.
+  std::map<std::string, std::string> annotations;  // Of an OCI manifest.
 };
 
 /// This machine's architecture, as images name it.

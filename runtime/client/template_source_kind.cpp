@@ -79,12 +79,6 @@ result<layer_feed> feed_image(const image_files& files) {
   return feed;
 }
 
-layer_feed feed_tree(uint64_t total_bytes, decltype(layer_feed::send) send) {
-  layer_feed feed{.total_bytes = total_bytes, .send = std::move(send)};
-  feed.request.add_layers();
-  return feed;
-}
-
 result<os::unique_fd> duplicate(int fd) {
   return SPACE_FD(::fcntl(fd, F_DUPFD_CLOEXEC, 0), "duplicate a descriptor");
 }
@@ -116,6 +110,12 @@ result<layer_feed> feed_archive(std::shared_ptr<os::unique_fd> file, uint64_t si
 }
 
 }  // namespace
+
+layer_feed feed_tree(uint64_t total_bytes, decltype(layer_feed::send) send) {
+  layer_feed feed{.total_bytes = total_bytes, .send = std::move(send)};
+  feed.request.add_layers();
+  return feed;
+}
 
 result<layer_feed> open_template_source(const std::string& path) {
   const auto file = std::make_shared<os::unique_fd>(SPACE_TRY(

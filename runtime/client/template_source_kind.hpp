@@ -12,6 +12,9 @@ struct layer_feed {
   std::function<result<>(const archive::sink&)> send;
 };
 
+/// A root filesystem as one tar stream.
+layer_feed feed_tree(uint64_t total_bytes, decltype(layer_feed::send) send);
+
 /// `path` is "-" for stdin. Of a root filesystem tarball, this reads only the start.
 result<layer_feed> open_template_source(const std::string& path);
 

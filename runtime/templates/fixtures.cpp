@@ -34,6 +34,11 @@ result<> write_fixtures(int root, archive::writer& out) {
     SPACE_TRY(out.add({.path = path, .size = text.size()}));
     SPACE_TRY(out.write(0, text));
   }
+  // A branch's own id is mounted over it.
+  const auto machine_id = archive::find_entry(folders, "etc/machine-id").value_or(std::nullopt);
+  if (!machine_id || !S_ISREG(machine_id->status.st_mode)) {
+    SPACE_TRY(out.add({.path = "etc/machine-id"}));
+  }
   return out.finish();
 }
 

@@ -138,7 +138,8 @@ TEST_F(templates, end_with_mount_points_and_host_files) {
   ASSERT_EQ(import_layers({folder("", 0700), file("dev/junk"), file("proc"), folder("etc/hosts")},
                           {symlink("etc/resolv.conf", outside() + "/canary")}),
             "ok");
-  EXPECT_EQ(listing("root"), "dev etc etc/hostname etc/hosts etc/resolv.conf proc sys tmp");
+  EXPECT_EQ(listing("root"),
+            "dev etc etc/hostname etc/hosts etc/machine-id etc/resolv.conf proc sys tmp");
   EXPECT_EQ(shell("cd root; stat -c %A . proc tmp; cat etc/resolv.conf"),
             "drwxr-xr-x\ndrwxr-xr-x\ndrwxrwxrwt\nnameserver 127.0.0.53\n");
 }

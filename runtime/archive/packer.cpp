@@ -1,0 +1,130 @@
+#include "runtime/archive/packer.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "runtime/archive/whiteouts.hpp"
+#include "runtime/archive/xattrs.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space::archive {
+namespace {
+
+/// Keeps the map of holes within what a reader accepts. Later holes travel as zeros.
+constexpr size_t max_extents = 100'000;
+
+/// Where a file's data is, or nothing if it has no holes.
+std::vector<extent> find_extents(int fd, const struct stat& status) {
+  std::vector<extent> found;
+  if (status.st_blocks * S_BLKSIZE >= status.st_size) return found;
+  for (off_t end = 0; end < status.st_size;) {
+    const off_t start = ::lseek(fd, end, SEEK_DATA);
+    if (start < 0 && errno != ENXIO) return {};
+    if (start < 0 || start >= status.st_size) break;
+    end = found.size() < max_extents ? ::lseek(fd, start, SEEK_HOLE) : status.st_size;
+    if (end <= start) return {};
+    end = std::min(end, status.st_size);
+    found.push_back({static_cast<uint64_t>(start), static_cast<uint64_t>(end - start)});
+  }
+  if (found.empty()) found.push_back({static_cast<uint64_t>(status.st_size), 0});
+  return found;
+}
+
+}  // namespace
+
+bool packer::can_pack(const struct stat& status) {
+  const mode_t mode = status.st_mode;
+  return S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) || S_ISFIFO(mode);
+}
+
+result<> packer::add(const tree_entry& entry) {
+  if (entry.path.size() >= max_path_bytes) {
+    return fail(code::LIMIT, "the path is over ", max_path_bytes, " bytes");
+  }
+  if (S_ISREG(entry.status.st_mode)) return add_file(entry);
+  if (S_ISDIR(entry.status.st_mode)) return add_folder(entry);
+  if (can_pack(entry.status)) return add_special(entry);
+  if (options_.on_skipped) {
+    options_.on_skipped(concat("left out ", printable(join(options_.shown_root, entry.path)),
+                               ": a ", S_ISSOCK(entry.status.st_mode) ? "socket" : "device"));
+  }
+  return {};
+}
+
+result<> packer::add_whiteout(const std::string& path) {
+  return out_.add({.path = whiteouts::marker_for(path)});
+}
+
+result<> packer::add_contents(const std::string& path, int fd, const struct stat& status) {
+  header described = describe(path, status, entry_kind::file);
+  if (described.kind == entry_kind::hard_link) return out_.add(described);
+  described.size = status.st_size;
+  if (options_.keep_identity) described.xattrs = SPACE_TRY(read_xattrs(fd));
+  const std::vector<extent> extents = find_extents(fd, status);
+  SPACE_TRY(out_.add(described, extents));
+  if (extents.empty()) return add_data(fd, {0, described.size});
+  for (const extent& part : extents) SPACE_TRY(add_data(fd, part));
+  return {};
+}
+
+result<> packer::finish() { return out_.finish(); }
+
+// A later name of a file becomes a hard link to the first.
+header packer::describe(const std::string& path, const struct stat& status, entry_kind kind) {
+  header described{.path = path, .kind = kind, .mode = status.st_mode & ALLPERMS};
+  described.modified = status.st_mtim;
+  if (options_.keep_identity) described.owner = {status.st_uid, status.st_gid};
+  if (kind == entry_kind::folder || status.st_nlink < 2) return described;
+  const auto [first, is_first] = first_names_.try_emplace({status.st_dev, status.st_ino}, path);
+  if (!is_first) {
+    described.kind = entry_kind::hard_link;
+    described.target = first->second;
+  }
+  return described;
+}
+
+result<> packer::add_file(const tree_entry& entry) {
+  const os::unique_fd file(
+      ::openat(entry.parent, entry.name.c_str(), read_flags | O_NOFOLLOW | O_CLOEXEC));
+  if (!file && errno == ENOENT) return {};
+  if (!file) return os::fail_errno("open");
+  struct stat status{};
+  SPACE_SYS(::fstat(file.get(), &status), "examine");
+  if (!S_ISREG(status.st_mode)) return fail(code::INVALID, "was replaced while it was read");
+  if (options_.leave_out && options_.leave_out(entry, file.get())) return {};
+  return add_contents(entry.path, file.get(), status);
+}
+
+result<> packer::add_folder(const tree_entry& entry) {
+  header described = describe(entry.path, entry.status, entry_kind::folder);
+  if (options_.keep_identity) {
+    const os::unique_fd folder =
+        SPACE_TRY(os::open_at(entry.parent, entry.name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+    described.xattrs = SPACE_TRY(read_xattrs(folder.get()));
+  }
+  return out_.add(described);
+}
+
+result<> packer::add_special(const tree_entry& entry) {
+  const bool is_link = S_ISLNK(entry.status.st_mode);
+  header described =
+      describe(entry.path, entry.status, is_link ? entry_kind::symlink : entry_kind::fifo);
+  if (described.kind == entry_kind::symlink) {
+    described.target = SPACE_TRY(link_target(entry.parent, entry.name));
+  }
+  return out_.add(described);
+}
+
+result<> packer::add_data(int fd, extent part) {
+  while (part.size > 0) {
+    const size_t wanted = std::min<uint64_t>(part.size, buffer_.size());
+    const size_t count =
+        SPACE_SYS(::pread(fd, buffer_.data(), wanted, static_cast<off_t>(part.offset)), "read");
+    if (count == 0) return fail(code::INVALID, "shrank while it was read");
+    SPACE_TRY(out_.write(part.offset, buffer_.view().substr(0, count)));
+    part = {part.offset + count, part.size - count};
+  }
+  return {};
+}
+
+}  // namespace space::archive

@@ -1,0 +1,1 @@
+space_library(space_changes . space_archive git2)
