@@ -39,7 +39,7 @@ exit_status print_patch(command& reading) {
 exit_status diff_main(const invocation& call) {
   command_line line(call, "[OPTIONS] ID[:PATH] [SNAPSHOT]",
                     "space diff dev    # A is added, M changed and D removed\n"
-                    "space diff dev:/etc $good\n"
+                    "space diff dev:/etc snap-0123456789ab\n"
                     "space diff --patch dev:/src | git apply");
   std::string word;
   std::optional<std::string> since;

@@ -10,7 +10,7 @@ namespace space::cli {
 exit_status export_main(const invocation& call) {
   command_line line(call, "ID|SNAPSHOT FILE",
                     "space export dev dev.space\n"
-                    "space export $good good.space");
+                    "space export snap-0123456789ab good.space");
   source_argument source(line);
   std::string file;
   line.argument("FILE", file, "The file to write");

@@ -28,7 +28,8 @@ exit_status snapshot_main(const invocation& call) {
 exit_status branch_main(const invocation& call) {
   command_line line(call, "[OPTIONS] ID|SNAPSHOT",
                     "copy=$(space branch dev)\n"
-                    "for id in $(space branch -n 3 $good); do space exec $id -- make test; done");
+                    "space branch snap-0123456789ab\n"
+                    "for id in $(space branch -n 3 dev); do space exec $id -- make test; done");
   source_argument source(line);
   std::optional<std::string> count;
   bool files_only = false;
@@ -49,6 +50,7 @@ exit_status branch_main(const invocation& call) {
 
 exit_status rollback_main(const invocation& call) {
   command_line line(call, "[OPTIONS] ID SNAPSHOT",
+                    "good=$(space snapshot dev)\n"
                     "undo=$(space rollback dev $good)    # A snapshot of what it replaced\n"
                     "space rollback dev $undo");
   session_argument id(line);
