@@ -17,7 +17,14 @@ const char* operation_of(const pb::Request& request) {
   if (request.has_inspect_session()) return "inspect";
   if (request.has_remove_session()) return "remove";
   if (request.has_import_template()) return "import_template";
-  return "other";
+  if (request.has_take_snapshot()) return "snapshot";
+  if (request.has_rollback()) return "rollback";
+  if (request.has_branch()) return "branch";
+  if (request.has_read_snapshot()) return "read_snapshot";
+  if (request.has_subscribe()) return "events";
+  if (!request.has_change_state()) return "other";
+  if (request.change_state().state() == pb::RUNNING) return "resume";
+  return request.change_state().state() == pb::PAUSED ? "pause" : "suspend";
 }
 
 class connection : public actor_state {
@@ -153,6 +160,28 @@ class connection : public actor_state {
                           ask<pb::Diagnosis>(scheduler_, tenant_, request.diagnose()));
       case kAdminAccess:
         return reply_with(stream, &reply::mutable_admin_access, admin_access());
+      case kChangeState:
+        return reply_with(stream, &reply::mutable_session,
+                          ask_session<pb::Session>(request.change_state()));
+      case kTakeSnapshot:
+        return reply_with(stream, &reply::mutable_snapshot,
+                          ask_session<pb::Snapshot>(request.take_snapshot()));
+      case kRollback:
+        return reply_with(stream, &reply::mutable_snapshot,
+                          ask_session<pb::Snapshot>(request.rollback()));
+      case kBranch:
+        return reply_with(stream, &reply::mutable_sessions,
+                          ask<pb::SessionList>(scheduler_, tenant_, request.branch()));
+      case kListSnapshots:
+        return reply_with(stream, &reply::mutable_snapshots,
+                          ask<pb::SnapshotList>(scheduler_, tenant_, request.list_snapshots()));
+      case kRemoveSnapshot:
+        return reply_with(stream, &reply::mutable_done,
+                          ask<pb::Done>(scheduler_, tenant_, request.remove_snapshot()));
+      case kReadSnapshot:
+        return join(stream, ask<stream_end>(scheduler_, tenant_, request.read_snapshot(), ours));
+      case kSubscribe:
+        return join(stream, ask<stream_end>(scheduler_, tenant_, request.subscribe(), ours));
       case KIND_NOT_SET:
         break;
     }

@@ -15,11 +15,55 @@ struct claim_slot {};
 
 struct session_changed {
   pb::SessionRecord record;
+  std::string why;  // If the user did not ask for it.
 };
 
 struct session_ended {
   std::string id;
   uint64_t peak_memory;
+  std::string why;
+};
+
+/// Time for a rolling snapshot, and to see whether the session is idle.
+struct tick {};
+
+/// How many commands a sandbox has: those with a client, or also all that its guest remembers.
+struct count_commands {
+  bool with_finished;
+};
+
+/// A snapshot that is not deleted while a copy of this lives. There is none if `pin` is null.
+struct pinned_snapshot {
+  pb::SnapshotRecord record;
+  std::shared_ptr<provisional> pin;
+};
+
+struct pin_snapshot {
+  std::string tenant;
+  std::string id;
+};
+
+/// The snapshot that a session's files continue from.
+struct pin_head {
+  std::string session;
+};
+
+/// A snapshot of a session as it is now, for a branch or a reader.
+struct capture {
+  pb::Snapshot::Kind kind;
+  bool files_only;
+};
+
+struct await_snapshot {};
+
+struct snapshot_taken {
+  pb::SnapshotRecord record;
+  std::shared_ptr<provisional> ownership;
+};
+
+/// They hold disk that the session needs. The reply says how many there were.
+struct drop_rolling_snapshots {
+  std::string session;
 };
 
 /// The node is short of memory, or no longer is.
@@ -60,6 +104,15 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::template_unpacked)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::node_joined)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::start_serving)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pb::Template)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::tick)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::count_commands)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pinned_snapshot)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pin_snapshot)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pin_head)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::capture)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::await_snapshot)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::snapshot_taken)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::drop_rolling_snapshots)
 
 namespace space {
 
@@ -68,14 +121,21 @@ class access_list;
 using local_daemon =
     daemon_actor::extend<replies_to<await_ready>::with<pb::Done>, reacts_to<start_serving>>;
 using local_scheduler = control_actor::extend<reacts_to<node_joined>>;
-using local_node = control_actor::extend<replies_to<await_ready>::with<pb::Done>,
-                                         reacts_to<session_changed>, reacts_to<session_ended>,
-                                         replies_to<template_unpacked>::with<pb::Template>>;
-using local_session = session_actor::extend<reacts_to<freeze_for_memory>>;
+using local_node = control_actor::extend<
+    replies_to<await_ready>::with<pb::Done>, reacts_to<session_changed>, reacts_to<session_ended>,
+    replies_to<template_unpacked>::with<pb::Template>,
+    replies_to<pin_snapshot>::with<pinned_snapshot>, replies_to<pin_head>::with<pinned_snapshot>,
+    replies_to<snapshot_taken>::with<pinned_snapshot>,
+    replies_to<drop_rolling_snapshots>::with<uint64_t>>;
+using local_session = session_actor::extend<reacts_to<freeze_for_memory>, reacts_to<tick>,
+                                            replies_to<capture>::with<pinned_snapshot>>;
 using relay_actor = supervised_actor::extend_with<stream_peer>;
 using sandbox_actor =
     relay_actor::extend<replies_to<pb::GuestRequest, stream_end>::with<stream_end>,
-                        reacts_to<standing_notice>>;
+                        reacts_to<standing_notice>, replies_to<count_commands>::with<uint64_t>>;
+using snapshot_job_actor =
+    supervised_actor::extend<replies_to<await_snapshot>::with<pinned_snapshot>>;
+using event_feed_actor = relay_actor::extend<reacts_to<pb::Lifecycle>>;
 using pool_slot_actor = supervised_actor::extend<replies_to<await_ready>::with<pb::Done>,
                                                  replies_to<claim_slot>::with<shared_sandbox>>;
 
@@ -107,5 +167,18 @@ pool_slot_actor spawn_pool_slot(services& host, const local_node& node, slot_kin
 
 relay_actor spawn_import_job(services& host, const local_node& node, std::string tenant,
                              pb::ImportTemplate request, stream_end client);
+
+/// `draft` has all of the record but what the backend will tell.
+snapshot_job_actor spawn_snapshot_job(services& host, const supervised_actor& session,
+                                      local_node node, pb::SnapshotRecord draft,
+                                      bool freeze_meanwhile);
+
+/// Sends the first of `sides` to the client, in the form that `request` names.
+relay_actor spawn_read_job(services& host, const local_node& node,
+                           std::vector<pinned_snapshot> sides, pb::ReadFiles request,
+                           stream_end client);
+
+event_feed_actor spawn_event_feed(services& host, const local_node& node, std::string tenant,
+                                  stream_end client);
 
 }  // namespace space

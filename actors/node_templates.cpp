@@ -1,7 +1,5 @@
 #include "actors/node_templates.hpp"
 
-#include <ranges>
-
 #include "runtime/node/log.hpp"
 #include "runtime/node/session_rules.hpp"
 
@@ -17,20 +15,13 @@ void node_templates::enter(const pb::TemplateRecord& record) {
 result<stream_end> node_templates::start_import(const std::string& tenant,
                                                 pb::ImportTemplate request,
                                                 const stream_end& client) {
-  constexpr ptrdiff_t max_per_tenant = services::max_imports / 2;
   request.set_name(canonical_name(request.name()));
   SPACE_TRY(check_template_name(request.name()));
   SPACE_TRY(check_defaults(request.defaults()));
   SPACE_TRY(catalog_.check_room(tenant, request.name()));
-  if (tenants_of_jobs_.size() >= services::max_imports ||
-      std::ranges::count(std::views::values(tenants_of_jobs_), tenant) >= max_per_tenant) {
-    return fail(code::LIMIT, "too many imports at once: ", max_per_tenant, " for a tenant, ",
-                services::max_imports, " for the node");
-  }
+  SPACE_TRY(jobs_.check_room(tenant));
   const relay_actor job = spawn_import_job(owner_.host, self_, tenant, std::move(request), client);
-  tenants_of_jobs_[job] = tenant;
-  owner_.watch(job.address(),
-               [this, job](const caf::error& /*reason*/) { tenants_of_jobs_.erase(job); });
+  jobs_.add(tenant, job);
   return stream_end{job, 1};
 }
 
@@ -68,7 +59,7 @@ task<pb::Done> node_templates::remove(std::string tenant, std::string name) {
 void node_templates::collect(const std::string& digest) {
   if (catalog_.has_digest(digest)) return;
   pool_.drop(digest);
-  if (sessions_.uses_template(digest)) return;
+  if (sessions_.needs(digest) || snapshots_.uses_template(digest)) return;
   services& host = owner_.host;
   host.run_chore(
       host.store_thread, "cannot delete a template's files", [&host, digest]() -> result<> {
@@ -79,10 +70,6 @@ void node_templates::collect(const std::string& digest) {
         SPACE_TRY(host.state.flush());  // No session that a power cut would bring back needs it.
         return host.templates.remove(digest);
       });
-}
-
-void node_templates::list_jobs(std::vector<supervised_actor>& into) const {
-  for (const auto& [job, tenant] : tenants_of_jobs_) into.emplace_back(job);
 }
 
 }  // namespace space

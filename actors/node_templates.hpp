@@ -1,7 +1,9 @@
 #pragma once
 
 #include "actors/node_warm_pool.hpp"
+#include "actors/support/job_list.hpp"
 #include "runtime/node/session_directory.hpp"
+#include "runtime/node/snapshot_catalog.hpp"
 #include "runtime/node/template_catalog.hpp"
 
 namespace space {
@@ -10,8 +12,8 @@ namespace space {
 class node_templates {
  public:
   node_templates(actor_state& owner, local_node::pointer self, warm_pool& pool,
-                 const session_directory& sessions)
-      : owner_(owner), self_(self), pool_(pool), sessions_(sessions) {}
+                 const session_directory& sessions, const snapshot_catalog& snapshots)
+      : owner_(owner), self_(self), pool_(pool), sessions_(sessions), snapshots_(snapshots) {}
 
   const template_catalog& catalog() const { return catalog_; }
 
@@ -23,19 +25,20 @@ class node_templates {
   task<pb::Template> publish(template_unpacked unpacked);
   task<pb::Done> remove(std::string tenant, std::string name);
 
-  /// Deletes a template's files if no name and no session needs them any more.
+  /// Deletes a template's files if no name, session or snapshot needs them any more.
   void collect(const std::string& digest);
 
-  void list_jobs(std::vector<supervised_actor>& into) const;
+  void list_jobs(std::vector<supervised_actor>& into) const { jobs_.list(into); }
 
  private:
   actor_state& owner_;
   local_node::pointer self_;
   warm_pool& pool_;
   const session_directory& sessions_;
+  const snapshot_catalog& snapshots_;
   template_catalog catalog_;
   turnstile changes_{owner_};
-  std::map<relay_actor, std::string> tenants_of_jobs_;
+  job_list<relay_actor> jobs_{owner_, "imports", services::max_imports};
 };
 
 }  // namespace space

@@ -1,4 +1,6 @@
 // A sandbox actor owns the channel to one guest, and trusts nothing that comes from it.
+#include <csignal>
+
 #include "actors/local_interfaces.hpp"
 #include "actors/support/stream_relay.hpp"
 
@@ -6,6 +8,8 @@ namespace space {
 namespace {
 
 constexpr auto hello_patience = 20s;
+constexpr uint32_t own_stream =
+    0;  // Our own question to the guest. No real stream has this number.
 
 class sandbox : public actor_state {
  public:
@@ -26,15 +30,20 @@ class sandbox : public actor_state {
   }
 
   interface::behavior_type behavior() {
-    return {on_get_status(), on_stop_actor(),
-            [this](frame& outgoing) { guest_.send(std::move(outgoing)); },
-            [this](const pb::GuestRequest& request, const stream_end& client) {
+    return {on_get_status(),
+            on_stop_actor(),
+            [this](frame& outgoing) {
+              outgoing.stream == own_stream ? on_own_reply(outgoing)
+                                            : guest_.send(std::move(outgoing));
+            },
+            [this](pb::GuestRequest& request, const stream_end& client) {
               return to_response(open(request, client));
             },
             [this](const standing_notice& notice) {
               notice_.set_notice(notice.text);
               if (!notice.text.empty()) guest_.broadcast(notice_);
-            }};
+            },
+            [this](count_commands which) { return respond(count(which.with_finished)); }};
   }
 
  private:
@@ -49,10 +58,29 @@ class sandbox : public actor_state {
     co_return {};
   }
 
-  result<stream_end> open(const pb::GuestRequest& request, const stream_end& client) {
+  task<uint64_t> count(bool with_finished) {
+    if (!with_finished || !commands_.empty()) co_return commands_.size();
+    pb::GuestRequest request;
+    request.mutable_list_processes();
+    const stream_end ours{self_, own_stream};
+    SPACE_CO_CHECK(guest_.open(request, ours));
+    auto wait = [this](std::coroutine_handle<> self) { own_waiter_ = self; };
+    co_await suspend(wait);
+    if (own_reply_.has_error()) co_return failure(to_error(own_reply_.error()));
+    co_return own_reply_.processes().processes_size();
+  }
+
+  void on_own_reply(const frame& arrived) {
+    if (arrived.kind != frame_kind::close || !own_waiter_) return;
+    own_reply_ = parse<pb::Reply>(arrived).value_or(pb::Reply());
+    std::exchange(own_waiter_, nullptr).resume();
+  }
+
+  result<stream_end> open(pb::GuestRequest& request, const stream_end& client) {
+    if (request.has_exec())
+      request.mutable_exec()->set_oom_kills_before(host.sandboxes.oom_kills(id_));
     const uint32_t stream = SPACE_TRY(guest_.open(request, client));
-    if (request.has_exec() || request.has_attach())
-      commands_[stream] = host.sandboxes.oom_kills(id_);
+    if (request.has_exec()) commands_.insert(stream);
     if (request.has_kill()) host.metrics.count_kill("user");
     if (!notice_.notice().empty()) tell(client.peer, event_frame(client.stream, notice_));
     return stream_end{self_, stream};
@@ -62,22 +90,22 @@ class sandbox : public actor_state {
     if (arrived.kind != frame_kind::close) return;
     auto reply = parse<pb::Reply>(arrived);
     if (!reply) reply = to_reply(within(reply.error(), "the sandbox's guest").value());
-    const auto command = commands_.find(arrived.stream);
-    if (reply->has_exit() && command != commands_.end())
-      explain(*reply->mutable_exit(), command->second);
+    if (reply->has_exit()) explain(*reply->mutable_exit(), commands_.contains(arrived.stream));
     arrived = close_frame(arrived.stream, *reply);
   }
 
   /// The guest sees only a SIGKILL. The cause shows from outside.
-  void explain(pb::Exit& exit, uint64_t oom_kills_at_start) {
-    if (exit.reason() == pb::Exit::TIMED_OUT) host.metrics.count_kill("timeout");
+  void explain(pb::Exit& exit, bool just_ended) {
+    if (just_ended && exit.reason() == pb::Exit::TIMED_OUT) host.metrics.count_kill("timeout");
     exit.clear_out_of_memory();
+    // If it ended long ago, the kills since then may be of others.
+    if (!just_ended && (exit.reason() != pb::Exit::SIGNALLED || exit.signal() != SIGKILL)) return;
     const uint64_t oom_kills = host.sandboxes.oom_kills(id_);
-    if (oom_kills <= oom_kills_at_start) return;
+    if (oom_kills <= exit.oom_kills_before()) return;
     exit.mutable_out_of_memory()->set_limit_bytes(memory_limit_);
     exit.mutable_out_of_memory()->set_peak_bytes(host.sandboxes.peak_memory(id_));
     host.metrics.count_kill("out_of_memory",
-                            oom_kills - std::max(oom_kills_at_start, counted_oom_kills_));
+                            oom_kills - std::max(exit.oom_kills_before(), counted_oom_kills_));
     counted_oom_kills_ = oom_kills;
   }
 
@@ -93,7 +121,9 @@ class sandbox : public actor_state {
   std::string id_;
   uint64_t memory_limit_;
   stream_relay guest_;
-  std::unordered_map<uint32_t, uint64_t> commands_;  // The count of OOM kills when each began.
+  std::set<uint32_t> commands_;  // The streams of Exec requests.
+  std::coroutine_handle<> own_waiter_;
+  pb::Reply own_reply_;
   uint64_t counted_oom_kills_ = 0;
   pb::Event notice_;
 };

@@ -62,6 +62,7 @@ result<pid_t> start_next_command() {
 }
 
 [[noreturn]] void become_shepherd(int socket, std::span<const int> cgroup_files) {
+  ::prctl(PR_SET_NAME, guest_contract::shepherd_name);
   for (const int file : cgroup_files) {
     if (::write(file, "0", 1) != 1) ::_exit(1);
   }
@@ -95,7 +96,7 @@ void shepherd_main() {
   ::sigprocmask(SIG_SETMASK, &everything, nullptr);
   ::prctl(PR_SET_DUMPABLE, 0);
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  ::prctl(PR_SET_NAME, "space-shepherd");
+  ::prctl(PR_SET_NAME, guest_contract::shepherd_name);  // Again, if we have exec'd.
   ::fcntl(guest_socket, F_SETFD, FD_CLOEXEC);
   if (::getpid() == 2) warm_up();  // The first, made while the sandbox waits in the pool.
   while (const auto command = start_next_command()) {

@@ -40,6 +40,10 @@ using hold_atom = caf::atom_constant<caf::atom("hold")>;
 using session_actor = supervised_actor::extend<
     replies_to<pb::InspectSession>::with<pb::Session>,
     replies_to<pb::RemoveSession>::with<pb::Done>, replies_to<pb::KeepSession>::with<pb::Done>,
+    replies_to<pb::ChangeState>::with<pb::Session>,
+    replies_to<pb::TakeSnapshot>::with<pb::Snapshot>,
+    // The reply is the snapshot of what it replaced.
+    replies_to<pb::Rollback>::with<pb::Snapshot>,
     // Opens a stream to the guest, waking the session if need be.
     replies_to<pb::GuestRequest, stream_end>::with<stream_end>,
     // A session that ends with its client ends when this actor exits normally.
@@ -51,6 +55,11 @@ using control_actor = supervised_actor::extend<
     replies_to<std::string, pb::CreateSession, stream_peer>::with<pb::Session>,
     replies_to<std::string, pb::FindSession>::with<session_actor>,
     replies_to<std::string, pb::ListSessions>::with<pb::SessionList>,
+    replies_to<std::string, pb::Branch>::with<pb::SessionList>,
+    replies_to<std::string, pb::ListSnapshots>::with<pb::SnapshotList>,
+    replies_to<std::string, pb::RemoveSnapshot>::with<pb::Done>,
+    replies_to<std::string, pb::ReadSnapshot, stream_end>::with<stream_end>,
+    replies_to<std::string, pb::Subscribe, stream_end>::with<stream_end>,
     replies_to<std::string, pb::ImportTemplate, stream_end>::with<stream_end>,
     replies_to<std::string, pb::ListTemplates>::with<pb::TemplateList>,
     replies_to<std::string, pb::RemoveTemplate>::with<pb::Done>,
@@ -65,6 +74,8 @@ using wire_types =
                pb::RemoveSession, pb::KeepSession, pb::GuestRequest, pb::CreateSession,
                pb::FindSession, pb::ListSessions, pb::ImportTemplate, pb::ListTemplates,
                pb::RemoveTemplate, pb::Diagnose, pb::Session, pb::Done, pb::SessionList,
-               pb::TemplateList, pb::Diagnosis>;
+               pb::TemplateList, pb::Diagnosis, pb::ChangeState, pb::TakeSnapshot, pb::Rollback,
+               pb::Branch, pb::ListSnapshots, pb::RemoveSnapshot, pb::ReadSnapshot, pb::Subscribe,
+               pb::Snapshot, pb::SnapshotList, pb::Lifecycle>;
 
 }  // namespace space

@@ -10,6 +10,9 @@ constexpr int listener_fd = 3;
 /// In the sandbox's network namespace.
 constexpr const char* socket_name = "@space-guest";
 
+/// The name of the guest's own processes within those limits.
+constexpr const char* shepherd_name = "space-shepherd";
+
 constexpr const char* path = "/dev/.space/space-guest";
 
 }  // namespace space::guest_contract

@@ -51,6 +51,14 @@ class actor_state {
     co_return std::move(*outcome).value();  // NOLINT(*optional*)
   }
 
+  /// Starts `work` now, so that it runs beside what the caller does before it awaits the result.
+  template <class T>
+  task<T> begin(task<T> work) {
+    auto meeting = std::make_shared<rendezvous<T>>();
+    detach(run_ahead(std::move(work), meeting));
+    return meet(std::move(meeting));
+  }
+
   task<> sleep_for(std::chrono::milliseconds time);
 
   template <class Reply, class Handle, class... Parts>
@@ -121,6 +129,26 @@ class actor_state {
  private:
   struct root_task;
   root_task run_root(task<> work);
+
+  template <class T>
+  struct rendezvous {
+    std::optional<result<T>> outcome;
+    std::coroutine_handle<> waiter;
+  };
+
+  template <class T>
+  task<> run_ahead(task<T> work, std::shared_ptr<rendezvous<T>> meeting) {
+    meeting->outcome = co_await work;
+    if (meeting->waiter) inside(meeting->waiter)();
+    co_return {};
+  }
+
+  template <class T>
+  static task<T> meet(std::shared_ptr<rendezvous<T>> meeting) {
+    auto wait = [&](std::coroutine_handle<> self) { meeting->waiter = self; };
+    if (!meeting->outcome) co_await suspend(wait);
+    co_return std::move(meeting->outcome).value();  // NOLINT(*optional*)
+  }
 
   template <class Reply>
   static task<> deliver(caf::typed_response_promise<Reply> promise, task<Reply> work) {

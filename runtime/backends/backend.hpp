@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "messages/launcher.pb.h"
 #include "runtime/os/fd.hpp"
 
 namespace space {
@@ -13,6 +14,12 @@ struct sandbox_plan {
   pb::Limits limits;
   bool durable = true;     // Whether fsync must work in it.
   bool has_files = false;  // Continue from the files of an earlier sandbox with this id.
+  std::string machine_id;  // If set, what /etc/machine-id shows.
+};
+
+struct inventory {
+  std::vector<std::string> sandboxes;
+  std::vector<std::string> snapshots;
 };
 
 /// One way to isolate sandboxes. Each runs the same guest, so commands and files are no concern
@@ -44,11 +51,30 @@ class backend {
   /// Leaves nothing of it, whatever there was.
   virtual result<> destroy(const std::string& id) = 0;
 
-  /// Every sandbox of which anything is left. Call this before the first `start`.
-  virtual result<std::vector<std::string>> list() = 0;
+  /// All of which anything is left. Call this before the first `start`.
+  virtual result<inventory> list() = 0;
+
+  /// What would be lost if it stopped.
+  virtual result<pb::Activity> find_activity(const std::string& id) = 0;
+
+  /// Whether its files changed after a snapshot's generation, or at all for generation 0.
+  virtual result<pb::FileSurvey> survey(const std::string& id, uint64_t generation) = 0;
+
+  /// Of its files, running or not. Whole and durable when this returns.
+  virtual result<pb::SnapshotFacts> snapshot(const std::string& id, const std::string& snapshot,
+                                             bool freeze_meanwhile) = 0;
+
+  /// Gives the new sandbox `id` a snapshot's files, to `start` with.
+  virtual result<> clone(const std::string& snapshot, const std::string& id) = 0;
+
+  virtual result<> delete_snapshot(const std::string& snapshot) = 0;
+
+  /// Writes the snapshot's portable form to `output`.
+  virtual result<> read(const std::string& snapshot, pb::ReadFiles request, int output) = 0;
 
   // These do not block. An empty `id` means all sandboxes together.
   virtual pb::Usage measure(const std::string& id) const = 0;
+  virtual uint64_t cpu_time_us(const std::string& id) const = 0;
   virtual uint64_t oom_kills(const std::string& id) const = 0;
   virtual uint64_t peak_memory(const std::string& id) const = 0;
 

@@ -1,9 +1,17 @@
 #include "runtime/backends/native_backend.hpp"
 
+#include "messages/ids.hpp"
 #include "runtime/launcher/id_ranges.hpp"
 #include "runtime/storage/template_files.hpp"
 
 namespace space {
+namespace {
+
+std::string subvolume_of(const std::string& snapshot) {
+  return snapshot.empty() ? "" : snapshot.substr(snapshot_prefix.size());
+}
+
+}  // namespace
 
 native_backend::native_backend(launcher::handle& launcher, const launcher::cgroup_tree& cgroups)
     : launcher_(launcher), cgroups_(cgroups) {
@@ -27,7 +35,8 @@ void native_backend::free_range(const std::string& id) {
   if (const auto held = range_of_.extract(id)) free_ranges_.insert(held.mapped());
 }
 
-result<os::unique_fd> native_backend::call(const std::string& id, pb::LauncherRequest& request) {
+result<launcher::handle::answer> native_backend::call(const std::string& id,
+                                                      pb::LauncherRequest& request) {
   {
     std::unique_lock lock(mutex_);
     became_idle_.wait(lock, [&] { return busy_.insert(id).second; });
@@ -43,7 +52,7 @@ result<os::unique_fd> native_backend::call(const std::string& id, pb::LauncherRe
     busy_.erase(id);
   }
   became_idle_.notify_all();
-  return SPACE_TRY(std::move(answer)).socket;
+  return answer;
 }
 
 result<os::unique_fd> native_backend::start(const sandbox_plan& plan) {
@@ -53,13 +62,14 @@ result<os::unique_fd> native_backend::start(const sandbox_plan& plan) {
   *start.mutable_limits() = plan.limits;
   start.set_durable(plan.durable);
   start.set_has_files(plan.has_files);
-  return call(plan.id, request);
+  start.set_machine_id(plan.machine_id);
+  return SPACE_TRY(call(plan.id, request)).socket;
 }
 
 result<os::unique_fd> native_backend::connect(const std::string& id) {
   pb::LauncherRequest request;
   request.mutable_connect();
-  return call(id, request);
+  return SPACE_TRY(call(id, request)).socket;
 }
 
 result<> native_backend::set_limits(const std::string& id, const pb::Limits& limits) {
@@ -90,19 +100,67 @@ result<> native_backend::destroy(const std::string& id) {
   return {};
 }
 
-result<std::vector<std::string>> native_backend::list() {
+result<inventory> native_backend::list() {
   pb::LauncherRequest request;
   request.mutable_list();
   const pb::LauncherReply reply = SPACE_TRY(launcher_.call(request)).reply;
-  std::vector<std::string> ids;
+  inventory all;
+  for (const std::string& name : reply.snapshots())
+    all.snapshots.push_back(concat(snapshot_prefix, name));
   const std::lock_guard lock(mutex_);
   for (const pb::FoundSandbox& found : reply.sandboxes()) {
-    ids.push_back(found.id());
+    all.sandboxes.push_back(found.id());
     if (!range_of_.contains(found.id()) && free_ranges_.erase(found.id_range()) > 0) {
       range_of_[found.id()] = found.id_range();
     }
   }
-  return ids;
+  return all;
+}
+
+result<pb::Activity> native_backend::find_activity(const std::string& id) {
+  pb::LauncherRequest request;
+  request.mutable_find_activity();
+  return SPACE_TRY(call(id, request)).reply.activity();
+}
+
+result<pb::FileSurvey> native_backend::survey(const std::string& id, uint64_t generation) {
+  pb::LauncherRequest request;
+  request.set_survey(generation);
+  return SPACE_TRY(call(id, request)).reply.survey();
+}
+
+result<pb::SnapshotFacts> native_backend::snapshot(const std::string& id,
+                                                   const std::string& snapshot,
+                                                   bool freeze_meanwhile) {
+  pb::LauncherRequest request;
+  request.mutable_snapshot()->set_snapshot(subvolume_of(snapshot));
+  request.mutable_snapshot()->set_freeze(freeze_meanwhile);
+  return SPACE_TRY(call(id, request)).reply.snapshot();
+}
+
+result<> native_backend::clone(const std::string& snapshot, const std::string& id) {
+  pb::LauncherRequest request;
+  request.set_clone_snapshot(subvolume_of(snapshot));
+  SPACE_TRY(call(id, request));
+  return {};
+}
+
+result<> native_backend::delete_snapshot(const std::string& snapshot) {
+  pb::LauncherRequest request;
+  request.set_subject(subvolume_of(snapshot));
+  request.mutable_delete_snapshot();
+  SPACE_TRY(launcher_.call(request));
+  return {};
+}
+
+result<> native_backend::read(const std::string& snapshot, pb::ReadFiles request, int output) {
+  request.set_since(subvolume_of(request.since()));
+  request.set_template_digest(storage::folder_name_of(request.template_digest()));
+  pb::LauncherRequest outer;
+  outer.set_subject(subvolume_of(snapshot));
+  *outer.mutable_read_files() = std::move(request);
+  SPACE_TRY(launcher_.call(outer, output));
+  return {};
 }
 
 std::string native_backend::describe() const {

@@ -20,16 +20,24 @@ class native_backend : public backend {
   result<> freeze(const std::string& id, bool frozen) override;
   result<> stop(const std::string& id) override;
   result<> destroy(const std::string& id) override;
-  result<std::vector<std::string>> list() override;
+  result<inventory> list() override;
+  result<pb::Activity> find_activity(const std::string& id) override;
+  result<pb::FileSurvey> survey(const std::string& id, uint64_t generation) override;
+  result<pb::SnapshotFacts> snapshot(const std::string& id, const std::string& snapshot,
+                                     bool freeze_meanwhile) override;
+  result<> clone(const std::string& snapshot, const std::string& id) override;
+  result<> delete_snapshot(const std::string& snapshot) override;
+  result<> read(const std::string& snapshot, pb::ReadFiles request, int output) override;
 
   pb::Usage measure(const std::string& id) const override { return cgroups_.measure(id); }
+  uint64_t cpu_time_us(const std::string& id) const override { return cgroups_.cpu_time_us(id); }
   uint64_t oom_kills(const std::string& id) const override { return cgroups_.oom_kills(id); }
   uint64_t peak_memory(const std::string& id) const override { return cgroups_.peak_memory(id); }
   std::string describe() const override;
 
  private:
   /// One request at a time for each sandbox.
-  result<os::unique_fd> call(const std::string& id, pb::LauncherRequest& request);
+  result<launcher::handle::answer> call(const std::string& id, pb::LauncherRequest& request);
 
   result<uint32_t> take_range(const std::string& id);
   void free_range(const std::string& id);

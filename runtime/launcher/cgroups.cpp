@@ -217,8 +217,26 @@ result<> cgroup_tree::set_limits(const std::string& id, const pb::Limits& limits
 }
 
 result<> cgroup_tree::freeze(const std::string& id, bool frozen) const {
-  return is_v2_ ? write(freezer, id, "cgroup.freeze", frozen ? "1" : "0")
-                : write(freezer, id, "freezer.state", frozen ? "FROZEN" : "THAWED");
+  using namespace std::chrono_literals;
+  const auto request = [&](bool to_freeze) {
+    return is_v2_ ? write(freezer, id, "cgroup.freeze", to_freeze ? "1" : "0")
+                  : write(freezer, id, "freezer.state", to_freeze ? "FROZEN" : "THAWED");
+  };
+  const auto stands_still = [&] {
+    return is_v2_ ? table_value(read(freezer, id, "cgroup.events"), "frozen") == 1
+                  : trim(read(freezer, id, "freezer.state")) == "FROZEN";
+  };
+  SPACE_TRY(request(frozen));
+  const auto give_up_at = std::chrono::steady_clock::now() + 30s;
+  for (auto pause = 20us; frozen && !stands_still(); pause = std::min(2 * pause, 10'000us)) {
+    if (std::chrono::steady_clock::now() > give_up_at) {
+      SPACE_TRY(request(false));
+      return fail(code::INTERNAL, "cannot freeze the sandbox: a process is stuck in the kernel");
+    }
+    std::this_thread::sleep_for(pause);
+    SPACE_TRY(request(true));  // v1 can miss a process that was waking just then.
+  }
+  return {};
 }
 
 result<std::vector<os::unique_fd>> cgroup_tree::doors_to_work(const std::string& id) const {
@@ -245,6 +263,10 @@ std::vector<pid_t> cgroup_tree::guest_processes(const std::string& id) const {
   return processes_in(base_of(freezer), "guests/" + id);
 }
 
+std::vector<pid_t> cgroup_tree::work_processes(const std::string& id) const {
+  return processes_in(base_of(freezer), "work/" + id);
+}
+
 pb::Usage cgroup_tree::measure(const std::string& id) const {
   const std::string statistics = read(memory, id, "memory.stat");
   const auto statistic = [&](const char* name) {
@@ -255,10 +277,22 @@ pb::Usage cgroup_tree::measure(const std::string& id) const {
       to_number(read(memory, id, is_v2_ ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
   pb::Usage usage;
   usage.set_memory_bytes(charged - std::min(charged, cache));
-  usage.set_cpu_us(is_v2_ ? table_value(read(cpu, id, "cpu.stat"), "usage_usec").value_or(0)
-                          : to_number(read(cpuacct, id, "cpuacct.usage")).value_or(0) / 1000);
+  usage.set_cpu_us(cpu_time_us(id));
   usage.set_processes(to_number<uint32_t>(read(pids, id, "pids.current")).value_or(0));
   return usage;
+}
+
+uint64_t cgroup_tree::cpu_time_us(const std::string& id) const {
+  return is_v2_ ? table_value(read(cpu, id, "cpu.stat"), "usage_usec").value_or(0)
+                : to_number(read(cpuacct, id, "cpuacct.usage")).value_or(0) / 1000;
+}
+
+uint64_t cgroup_tree::unwritten_bytes(const std::string& id) const {
+  return table_value(read(memory, id, "memory.stat"), is_v2_ ? "file_dirty" : "dirty").value_or(0);
+}
+
+uint64_t cgroup_tree::shared_memory(const std::string& id) const {
+  return table_value(read(memory, id, "memory.stat"), "shmem").value_or(0);
 }
 
 uint64_t cgroup_tree::oom_kills(const std::string& id) const {

@@ -28,6 +28,7 @@ class cgroup_tree {
 
   result<> create(const std::string& id) const;
   result<> set_limits(const std::string& id, const pb::Limits& limits) const;
+  /// Returns once every process stands still.
   result<> freeze(const std::string& id, bool frozen) const;
   result<> remove(const std::string& id) const;
   result<std::vector<std::string>> list() const;
@@ -37,9 +38,13 @@ class cgroup_tree {
   result<std::vector<os::unique_fd>> doors_to_guest(const std::string& id) const;
 
   std::vector<pid_t> guest_processes(const std::string& id) const;
+  std::vector<pid_t> work_processes(const std::string& id) const;
 
   /// Of one sandbox, or of all for an empty `id`. Memory leaves out the page cache.
   pb::Usage measure(const std::string& id) const;
+  uint64_t cpu_time_us(const std::string& id) const;
+  uint64_t unwritten_bytes(const std::string& id) const;
+  uint64_t shared_memory(const std::string& id) const;
   uint64_t oom_kills(const std::string& id) const;
   uint64_t peak_memory(const std::string& id) const;
 

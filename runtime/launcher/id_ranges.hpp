@@ -13,7 +13,7 @@ constexpr uint32_t ids_per_range = 65536;
 constexpr uint32_t range_count = 4094;
 
 constexpr uint32_t daemon_range = 0;
-constexpr uint32_t import_range = 1;
+constexpr uint32_t file_work_range = 1;  // For the children that unpack and read files.
 constexpr uint32_t first_sandbox_range = 2;
 
 constexpr uid_t first_id_of(uid_t first_id, uint32_t range) {

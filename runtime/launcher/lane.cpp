@@ -4,6 +4,7 @@
 
 #include "messages/frame.hpp"
 #include "runtime/launcher/sandboxes.hpp"
+#include "runtime/launcher/snapshots.hpp"
 #include "runtime/launcher/templates.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
@@ -17,6 +18,16 @@ struct answer {
   pb::LauncherReply reply;
   os::unique_fd socket;
 };
+
+result<> list_everything(const host& here, pb::LauncherReply& reply) {
+  const auto sandboxes = SPACE_TRY(list_sandboxes(here));
+  const auto templates = SPACE_TRY(os::list_folder(here.files.templates()));
+  const auto snapshots = SPACE_TRY(os::list_folder(here.files.snapshots()));
+  reply.mutable_sandboxes()->Add(sandboxes.begin(), sandboxes.end());
+  reply.mutable_templates()->Add(templates.begin(), templates.end());
+  reply.mutable_snapshots()->Add(snapshots.begin(), snapshots.end());
+  return {};
+}
 
 result<> carry_out(const host& here, const os::packet& received, answer& out) {
   using enum pb::LauncherRequest::KindCase;
@@ -42,11 +53,7 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
     case kDestroy:
       return destroy_sandbox(here, subject);
     case kList:
-      for (auto& found : SPACE_TRY(list_sandboxes(here)))
-        *out.reply.add_sandboxes() = std::move(found);
-      for (auto& name : SPACE_TRY(os::list_folder(here.files.templates())))
-        out.reply.add_templates(name);
-      return {};
+      return list_everything(here, out.reply);
     case kUnpackTemplate:
       if (received.descriptors.empty()) break;
       *out.reply.mutable_unpacked() = SPACE_TRY(
@@ -58,6 +65,24 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
       return storage::delete_subvolume(here.files.templates(), subject);
     case kMeasureStorage:
       *out.reply.mutable_storage() = SPACE_TRY(here.files.use());
+      return {};
+    case kSnapshot:
+      *out.reply.mutable_snapshot() =
+          SPACE_TRY(snapshot_sandbox(here, subject, request.snapshot()));
+      return {};
+    case kCloneSnapshot:
+      if (!is_hex(request.clone_snapshot())) break;
+      return here.files.clone_snapshot(request.clone_snapshot(), subject);
+    case kDeleteSnapshot:
+      return here.files.delete_snapshot(subject);
+    case kReadFiles:
+      if (received.descriptors.empty()) break;
+      return read_files(here, subject, request.read_files(), received.descriptors[0].get());
+    case kSurvey:
+      *out.reply.mutable_survey() = SPACE_TRY(survey_files(here, subject, request.survey()));
+      return {};
+    case kFindActivity:
+      *out.reply.mutable_activity() = find_activity(here, subject);
       return {};
     case KIND_NOT_SET:
       break;

@@ -46,9 +46,53 @@ result<> attach_in_staging(int mount, const char* path) {
   return os::attach_mount(mount, root.get(), path + 1);
 }
 
+/// The text lives in a nameless file of /dev/shm, so no snapshot or diff has it.
+result<> show_text(const planned_mount& planned, int root) {
+  const auto target =
+      os::open_at(root, planned.target, O_PATH, 0, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+  struct stat status{};
+  if (!target || ::fstat(target->get(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+  constexpr const char* path = "dev/shm/text";
+  const auto file = SPACE_TRY(os::open_at(root, path, O_WRONLY | O_CREAT | O_EXCL, 0444));
+  SPACE_TRY(os::write_all(file.get(), planned.source));
+  SPACE_TRY(os::attach_mount(SPACE_TRY(os::clone_mount(root, path)).get(), root, planned.target));
+  SPACE_SYS(::unlinkat(root, path, 0), "remove ", path);
+  return {};
+}
+
+/// Calls `make` with the pool at staging::layers, and its files under the ids of a user namespace.
+result<os::unique_fd> with_layers(int user_namespace, uid_t first_host_id,
+                                  const std::function<result<os::unique_fd>()>& make) {
+  const auto layers = SPACE_TRY(os::clone_mount(AT_FDCWD, staging::pool));
+  SPACE_TRY(os::map_ids(layers.get(), user_namespace));
+  // Before Linux 6.15, overlayfs takes only layers that are attached.
+  SPACE_TRY(attach_in_staging(layers.get(), staging::layers));
+  auto made = [&] {
+    // Overlayfs works on the layers as whoever mounted it, who so needs an id on them.
+    const acting_as sandbox_root(first_host_id);
+    return make();
+  }();
+  SPACE_SYS(::umount2(staging::layers, MNT_DETACH), "detach the layers");
+  return made;
+}
+
+/// An empty `snapshot` is the bare template.
+result<> attach_side(int root, const char* name, const std::string& snapshot,
+                     const std::string& digest) {
+  const auto side = SPACE_TRY(
+      snapshot.empty() ? os::clone_mount(AT_FDCWD, concat(staging::layers, "/templates/", digest))
+                       : os::new_mount("overlay",
+                                       storage::pool::snapshot_overlay_options(staging::layers,
+                                                                               snapshot, digest),
+                                       MOUNT_ATTR_NODEV));
+  SPACE_TRY(os::make_folder(root, name));
+  return os::attach_mount(side.get(), root, name);
+}
+
 }  // namespace
 
-std::vector<planned_mount> plan_mounts(const std::string& id, const cgroup_tree& cgroups) {
+std::vector<planned_mount> plan_mounts(const std::string& id, const std::string& machine_id,
+                                       const cgroup_tree& cgroups) {
   std::vector<planned_mount> plan{
       {kind::filesystem, "proc", "proc", {"source=proc"}},
       {kind::seal_in_place, "proc/sys"},
@@ -60,6 +104,7 @@ std::vector<planned_mount> plan_mounts(const std::string& id, const cgroup_tree&
       {kind::filesystem, "dev/shm", "tmpfs", {"source=shm"}},
       {kind::bind, "sys", staging::system}};
   plan.insert(plan.end(), masks().begin(), masks().end());
+  if (!machine_id.empty()) plan.push_back({kind::text, "etc/machine-id", machine_id + '\n'});
   // Java, Go and Node size their heaps and thread pools by what they read here.
   for (const auto& view : cgroups.views()) {
     plan.push_back(
@@ -70,29 +115,49 @@ std::vector<planned_mount> plan_mounts(const std::string& id, const cgroup_tree&
 
 result<os::unique_fd> make_overlay(const std::string& id, const pb::StartSandbox& request,
                                    int user_namespace, uid_t first_host_id) {
-  const auto layers = SPACE_TRY(os::clone_mount(AT_FDCWD, staging::pool));
-  SPACE_TRY(os::map_ids(layers.get(), user_namespace));
-  // Before Linux 6.15, overlayfs takes only layers that are attached.
-  SPACE_TRY(attach_in_staging(layers.get(), staging::layers));
-  auto overlay = [&] {
-    // Overlayfs works on the layers as whoever mounted it, who so needs an id on them.
-    const acting_as sandbox_root(first_host_id);
+  return with_layers(user_namespace, first_host_id, [&] {
     return os::new_mount("overlay",
                          storage::pool::overlay_options(
                              staging::layers, id, request.template_digest(), request.durable()),
                          MOUNT_ATTR_NODEV);
-  }();
-  SPACE_SYS(::umount2(staging::layers, MNT_DETACH), "detach the layers");
-  return overlay;
+  });
+}
+
+result<os::unique_fd> make_comparison(const std::string& snapshot, const pb::ReadFiles& request,
+                                      int user_namespace, uid_t first_host_id) {
+  return with_layers(user_namespace, first_host_id, [&]() -> result<os::unique_fd> {
+    const auto root = SPACE_TRY(os::new_mount("tmpfs", {}, 0));
+    SPACE_TRY(attach_in_staging(root.get(), staging::new_root));
+    auto tree = [&]() -> result<os::unique_fd> {
+      SPACE_TRY(attach_side(root.get(), "old", request.since(), request.template_digest()));
+      SPACE_TRY(attach_side(root.get(), "new", snapshot, request.template_digest()));
+      SPACE_TRY(os::make_read_only(root.get()));
+      return os::clone_mount(AT_FDCWD, staging::new_root);
+    }();
+    SPACE_SYS(::umount2(staging::new_root, MNT_DETACH), "detach the comparison");
+    return tree;
+  });
 }
 
 result<> enter_root(int overlay, const std::vector<planned_mount>& plan) {
   SPACE_TRY(attach_in_staging(overlay, staging::new_root));
   for (const planned_mount& planned : plan) {
+    if (planned.what == kind::text) {
+      SPACE_TRY(show_text(planned, overlay));
+      continue;
+    }
     const os::unique_fd mount = SPACE_TRY(make_mount(planned, overlay));
     SPACE_TRY(os::attach_mount(mount.get(), overlay, planned.target));
   }
   return os::pivot_into(overlay);
+}
+
+result<> confine_to(os::unique_fd root, int socket, const seccomp_filter& filter) {
+  SPACE_SYS(::dup2(socket, STDIN_FILENO), "place the socket");
+  SPACE_TRY(enter_root(root.get(), {}));
+  root.reset();
+  ::close_range(STDOUT_FILENO, first_reserved_fd - 1, 0);
+  return give_up_privileges(filter);
 }
 
 }  // namespace space::launcher

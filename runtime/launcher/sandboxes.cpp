@@ -71,7 +71,8 @@ result<os::unique_fd> build(const host& here, const std::string& id,
                 : here.files.create_volume(id, request.template_digest(), request.id_range()));
   SPACE_TRY(limit_sandbox(here, id, request.limits()));
 
-  const guest_start start{plan_mounts(id, here.cgroups), SPACE_TRY(here.cgroups.doors_to_work(id)),
+  const guest_start start{plan_mounts(id, request.machine_id(), here.cgroups),
+                          SPACE_TRY(here.cgroups.doors_to_work(id)),
                           SPACE_TRY(here.cgroups.doors_to_guest(id)), here.filter};
   confined_child guest([&](os::unique_fd root) { return start.run(std::move(root)); }, true);
   const uid_t first_host_id = first_id_of(here.first_id, request.id_range());
@@ -121,6 +122,16 @@ result<> destroy_sandbox(const host& here, const std::string& id) {
   const auto guest = find_guest(here, id);
   SPACE_TRY(end_processes(here, id, guest));
   return here.files.delete_volume(id, guest ? std::optional(guest->id_range) : std::nullopt);
+}
+
+pb::Activity find_activity(const host& here, const std::string& id) {
+  pb::Activity found;
+  found.set_has_processes(std::ranges::any_of(here.cgroups.work_processes(id), [](pid_t pid) {
+    const auto name = os::read_file(AT_FDCWD, concat("/proc/", pid, "/comm"));
+    return name && trim(*name) != guest_contract::shepherd_name;
+  }));
+  found.set_has_shared_memory(here.cgroups.shared_memory(id) > 0);
+  return found;
 }
 
 result<std::vector<pb::FoundSandbox>> list_sandboxes(const host& here) {

@@ -18,12 +18,8 @@ namespace {
 
 result<std::string> unpack_in_child(const host& here, const pb::UnpackTemplate& request, int input,
                                     os::unique_fd mount) {
-  SPACE_SYS(::dup2(input, STDIN_FILENO), "place the input");
-  SPACE_TRY(enter_root(mount.get(), {}));
-  mount.reset();
-  ::close_range(STDOUT_FILENO, first_reserved_fd - 1, 0);
+  SPACE_TRY(confine_to(std::move(mount), input, here.filter));
   const auto root = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_RDONLY | O_DIRECTORY));
-  SPACE_TRY(give_up_privileges(here.filter));
   const auto made =
       SPACE_TRY(unpack_template(request.request(), STDIN_FILENO, root.get(), request.max_bytes()));
   pb::Template info;
@@ -38,7 +34,7 @@ result<pb::Template> fill(const host& here, const std::string& draft,
   confined_child unpacker(
       [&](os::unique_fd mount) { return unpack_in_child(here, request, input, std::move(mount)); },
       false);
-  SPACE_TRY(unpacker.start(first_id_of(here.first_id, import_range)));
+  SPACE_TRY(unpacker.start(first_id_of(here.first_id, file_work_range)));
   const auto mount =
       SPACE_TRY(os::clone_mount(AT_FDCWD, concat(staging::pool, "/templates/", draft)));
   SPACE_TRY(os::map_ids(mount.get(), unpacker.user_namespace()));

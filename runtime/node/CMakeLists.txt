@@ -6,6 +6,6 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp ../backends/*.cpp ../launcher/*.cpp ..
 add_library(space_node STATIC ${sources})
 target_link_libraries(
   space_node
-  PUBLIC space_os space_templates
+  PUBLIC space_os space_templates space_changes
   PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus prometheus-cpp-pull prometheus-cpp-core sqlite3
           seccomp btrfsutil crypto systemd)

@@ -68,6 +68,15 @@ reader size_or_auto(uint64_t& into, uint64_t least) {
   };
 }
 
+reader duration_or_off(std::chrono::milliseconds& into) {
+  return [&into](const toml::node& value) -> result<> {
+    constexpr std::chrono::milliseconds least(100);
+    into = SPACE_TRY(parse_duration(SPACE_TRY(text_in(value))));
+    if (into.count() == 0 || into >= least) return {};
+    return fail(code::INVALID, "must be 0, for off, or at least ", format_duration(least));
+  };
+}
+
 result<endpoint> endpoint_in(const toml::node& value) {
   const std::string given = SPACE_TRY(text_in(value));
   const size_t colon = given.rfind(':');
@@ -111,6 +120,9 @@ std::map<std::string, reader> readers_for(config& into) {
       {"limits.template_size", size(into.template_size, mebibyte)},
       {"warm_pool.min", number(into.warm_min, 0, 1000)},
       {"warm_pool.max", number(into.warm_max, 0, 1000)},
+      {"limits.snapshots", number(into.snapshots, 1, 1'000'000)},
+      {"snapshots.interval", duration_or_off(into.snapshot_interval)},
+      {"snapshots.idle", duration_or_off(into.idle_time)},
       {"storage.headroom", size(into.headroom, 256 * mebibyte)},
       {"native.first_id", number(into.first_id, 1 << 17, last_first_id)},
       {"native.cgroup", text(into.cgroup)},

@@ -32,6 +32,9 @@ struct config {
   uint64_t template_size = 32 * gibibyte;
   uint32_t warm_min = 2;
   uint32_t warm_max = 64;
+  std::chrono::milliseconds snapshot_interval = std::chrono::seconds(30);  // Zero is off, as below.
+  std::chrono::milliseconds idle_time = std::chrono::minutes(15);
+  uint32_t snapshots = 100'000;
   uint64_t headroom = 8 * gibibyte;
   uid_t first_id = 0x7000'0000;
   std::string cgroup;

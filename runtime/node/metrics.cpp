@@ -58,6 +58,8 @@ struct metrics::families {
                                              .Name("space_sandboxes")
                                              .Help("Sessions by state, and warm slots.")
                                              .Register(*registry);
+  Family<prometheus::Gauge>& snapshots =
+      BuildGauge().Name("space_snapshots").Help("Snapshots by kind.").Register(*registry);
   Family<prometheus::Counter>& claims =
       counter("space_pool_claims_total", "New sessions, by whether a warm sandbox was ready.");
   Family<prometheus::Counter>& kills =
@@ -97,6 +99,10 @@ bool metrics::is_served() const { return families_->server != nullptr; }
 
 void metrics::set_sandboxes(const std::string& state, size_t count) {
   families_->sandboxes.Add({{"state", state}}).Set(static_cast<double>(count));
+}
+
+void metrics::set_snapshots(const std::string& kind, size_t count) {
+  families_->snapshots.Add({{"kind", kind}}).Set(static_cast<double>(count));
 }
 
 void metrics::count_claim(bool hit) {

@@ -28,6 +28,7 @@ class metrics {
   bool is_served() const;
 
   void set_sandboxes(const std::string& state, size_t count);
+  void set_snapshots(const std::string& kind, size_t count);
   void count_claim(bool hit);
   void count_kill(const std::string& reason, uint64_t count = 1);
   void count_restart(const std::string& kind);

@@ -12,9 +12,21 @@ result<recovered_state> recover(services& host) {
   }
   for (const pb::TemplateRecord& record : known.templates) digests.insert(record.info().digest());
 
-  for (const std::string& id : SPACE_TRY(host.sandboxes.list())) {
+  const inventory found = SPACE_TRY(host.sandboxes.list());
+  for (const std::string& id : found.sandboxes) {
     if (!sandboxes.contains(id)) host.destroy_soon(id);
   }
+  // A snapshot is whole once it has both its row and its files.
+  std::set<std::string> unclaimed(found.snapshots.begin(), found.snapshots.end());
+  for (pb::SnapshotRecord& record : SPACE_TRY(host.state.snapshots())) {
+    if (unclaimed.erase(record.info().id()) == 0) {
+      host.delete_snapshot_soon(record.info().id());
+      continue;
+    }
+    digests.insert(record.info().settings().template_digest());
+    known.snapshots.push_back(std::move(record));
+  }
+  for (const std::string& id : unclaimed) host.delete_snapshot_soon(id);
   SPACE_TRY(host.templates.remove_all_but(digests));
   return known;
 }

@@ -24,7 +24,8 @@ services::services(config with, event_loop& on, backend& isolation, storage::tem
 
 void services::finish() {
   // Each may hand work to those after it.
-  for (workers* each : {&imports, &requests, &store_thread, &chores, &flushes}) each->finish();
+  for (workers* each : {&imports, &reads, &snapshots, &requests, &store_thread, &flushes, &chores})
+    each->finish();
 }
 
 result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string& template_digest,
@@ -40,6 +41,26 @@ result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string
   auto channel = sandboxes.start(plan);
   if (!channel) return within(channel.error(), "start a sandbox");
   return std::make_shared<fresh_sandbox>(*this, plan.id, std::move(*channel));
+}
+
+result<std::shared_ptr<fresh_sandbox>> services::start_from(const std::string& snapshot,
+                                                            sandbox_plan plan) {
+  plan.id = random_hex(16);
+  auto fresh = std::make_shared<fresh_sandbox>(*this, plan.id, os::unique_fd());
+  SPACE_TRY(sandboxes.clone(snapshot, plan.id));
+  fresh->channel = SPACE_TRY(sandboxes.start(plan));
+  return fresh;
+}
+
+void services::delete_snapshot_soon(const std::string& snapshot,
+                                    std::vector<pb::SnapshotRecord> children) {
+  constexpr std::string_view what = "cannot delete a snapshot";
+  run_chore(
+      store_thread, what, [this, what, snapshot, children = std::move(children)]() -> result<> {
+        SPACE_TRY(state.remove_snapshot(snapshot, children));
+        run_chore(chores, what, [this, snapshot] { return sandboxes.delete_snapshot(snapshot); });
+        return {};
+      });
 }
 
 void services::run_chore(workers& on, std::string_view what, std::function<result<>()> chore) {

@@ -44,6 +44,7 @@ struct fresh_sandbox {
 class services {
  public:
   static constexpr size_t max_imports = 8;
+  static constexpr size_t max_reads = 32;
 
   services(config with, event_loop& on, backend& isolation, storage::template_files& files,
            store& kept);
@@ -55,8 +56,13 @@ class services {
   result<std::shared_ptr<fresh_sandbox>> start_sandbox(const std::string& template_digest,
                                                        bool durable);
 
+  /// The same on a snapshot's files. It makes up the plan's id.
+  result<std::shared_ptr<fresh_sandbox>> start_from(const std::string& snapshot, sandbox_plan plan);
+
   // These return at once, and log a failure.
   void destroy_soon(const std::string& sandbox);
+  void delete_snapshot_soon(const std::string& snapshot,
+                            std::vector<pb::SnapshotRecord> children = {});
   void flush_store_soon();
   void run_chore(workers& on, std::string_view what, std::function<result<>()> chore);
 
@@ -71,7 +77,9 @@ class services {
   workers store_thread{1};
   workers requests{cores + 2};  // For what a client waits on, and the warm pool.
   workers imports{max_imports};
-  workers chores{4 * cores};  // Mostly waiting for btrfs, which serves many with one commit.
+  workers reads{max_reads};
+  workers snapshots{4 * cores};  // As with the next.
+  workers chores{4 * cores};     // Mostly waiting for btrfs, which serves many with one commit.
   workers flushes{1};
 
  private:

@@ -14,31 +14,37 @@ std::pair<std::string, std::string> name_key(const pb::SessionRecord& record) {
 
 }  // namespace
 
+void session_directory::count(const pb::SessionRecord& record, int change) {
+  const pb::Session& session = record.session();
+  by_state_.at(session.state()) += change;
+  for (const std::string& key :
+       {session.template_digest(), session.start_snapshot(), record.origin()}) {
+    if ((needed_[key] += change) == 0) needed_.erase(key);
+  }
+}
+
 result<> session_directory::add(const pb::SessionRecord& record, bool starting) {
   const pb::Session& session = record.session();
   if (!session.name().empty() && !ids_by_name_.emplace(name_key(record), session.id()).second) {
     return fail(code::EXISTS, "a session named ", in_quotes(session.name()), " already exists");
   }
   entries_[session.id()] = {record, starting};
-  ++template_users_[session.template_digest()];
-  ++by_state_.at(session.state());
+  count(record, +1);
   return {};
 }
 
 void session_directory::update(const pb::SessionRecord& record) {
   const auto found = entries_.find(record.session().id());
   if (found == entries_.end()) return;
-  --by_state_.at(found->second.record.session().state());
-  ++by_state_.at(record.session().state());
+  count(found->second.record, -1);
+  count(record, +1);
   found->second = {record, false};
 }
 
 pb::SessionRecord session_directory::remove(const std::string& id) {
   pb::SessionRecord record = std::move(entries_.extract(id).mapped().record);
   ids_by_name_.erase(name_key(record));
-  const std::string& digest = record.session().template_digest();
-  if (--template_users_[digest] == 0) template_users_.erase(digest);
-  --by_state_.at(record.session().state());
+  count(record, -1);
   return record;
 }
 

@@ -27,7 +27,11 @@ class session_directory {
   const pb::SessionRecord& at(const std::string& id) const { return entries_.at(id).record; }
   size_t size() const { return entries_.size(); }
   size_t count(pb::State state) const { return by_state_.at(state); }
-  bool uses_template(const std::string& digest) const { return template_users_.contains(digest); }
+
+  /// A template by its digest, or a snapshot that a session began from or was rolled back to.
+  bool needs(const std::string& digest_or_snapshot) const {
+    return needed_.contains(digest_or_snapshot);
+  }
 
  private:
   struct entry {
@@ -35,9 +39,11 @@ class session_directory {
     bool starting;
   };
 
+  void count(const pb::SessionRecord& record, int change);
+
   std::map<std::string, entry> entries_;
   std::map<std::pair<std::string, std::string>, std::string> ids_by_name_;
-  std::map<std::string, size_t> template_users_;
+  std::map<std::string, int> needed_;
   std::array<size_t, pb::State_ARRAYSIZE> by_state_{};
 };
 

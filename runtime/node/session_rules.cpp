@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "messages/ids.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
@@ -134,6 +135,10 @@ result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Tem
       return fail(code::INVALID, "the name ", in_quotes(name),
                   " could be taken for a session's id");
     }
+    if (name.starts_with(snapshot_prefix)) {
+      return fail(code::INVALID, "the name ", in_quotes(name),
+                  " could be taken for a snapshot's id");
+    }
     session.set_name(std::string(trim(request.name())));
   }
   const std::string backend = canonical_name(request.backend());
@@ -154,6 +159,35 @@ result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Tem
   *session.mutable_defaults() = layered(base.defaults(), request.defaults());
   session.set_lifetime(request.lifetime());
   return session;
+}
+
+pb::Session plan_branch(const pb::Snapshot& source) {
+  const pb::Session& parent = source.settings();
+  pb::Session session;
+  session.set_backend(parent.backend());
+  session.set_template_name(parent.template_name());
+  session.set_template_digest(parent.template_digest());
+  session.set_node(parent.node());
+  *session.mutable_labels() = parent.labels();
+  *session.mutable_limits() = parent.limits();
+  session.set_auto_memory(parent.auto_memory());
+  *session.mutable_defaults() = parent.defaults();
+  session.set_start_snapshot(source.id());
+  session.set_is_branch(true);
+  return session;
+}
+
+sandbox_plan plan_sandbox(const pb::SessionRecord& record) {
+  const pb::Session& session = record.session();
+  constexpr size_t machine_id_digits = 32;
+  const std::string machine_id =
+      concat(session.id(), session.id(), session.id()).substr(0, machine_id_digits);
+  return {.id = record.sandbox(),
+          .template_digest = session.template_digest(),
+          .limits = session.limits(),
+          .durable = session.lifetime() != pb::WITH_CLIENT,
+          .has_files = true,
+          .machine_id = session.is_branch() ? machine_id : ""};
 }
 
 bool has_labels(const pb::Session& session, const pb::ListSessions& filter) {

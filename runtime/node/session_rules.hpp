@@ -1,6 +1,7 @@
 // What a client may ask for. Pure functions.
 #pragma once
 
+#include "runtime/backends/backend.hpp"
 #include "runtime/node/config.hpp"
 
 namespace space {
@@ -13,6 +14,12 @@ constexpr size_t session_id_digits = 12;
 /// Checks the request, and fills in all of a session but its id and its times.
 result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Template& base,
                                  const config& node);
+
+/// The same for a branch. It is nameless, and stays until it is removed.
+pb::Session plan_branch(const pb::Snapshot& source);
+
+/// For a session that has its files.
+sandbox_plan plan_sandbox(const pb::SessionRecord& record);
 
 result<> check_command(const pb::Exec& request);
 result<> check_defaults(const pb::Defaults& defaults);

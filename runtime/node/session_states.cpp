@@ -11,12 +11,21 @@ struct outcome {
 };
 
 constexpr outcome running{pb::RUNNING};
+constexpr outcome paused{pb::PAUSED};
 constexpr outcome suspended{pb::SUSPENDED};
-constexpr outcome refused_as_paused{pb::PAUSED, "the session is paused; `space resume` it first"};
+constexpr outcome not_while_paused{pb::PAUSED, "the session is paused; `space resume` it first"};
+constexpr outcome nothing_to_pause{
+    pb::SUSPENDED,
+    "the session is suspended, so there is nothing to pause; `space resume` it first"};
 
 // A row for each event. The columns are the states: running, paused, suspended.
-constexpr std::array<std::array<outcome, 3>, 2> table{{
-    /* command      */ {running, refused_as_paused, running},
+constexpr std::array<std::array<outcome, 3>, 7> table{{
+    /* command      */ {running, not_while_paused, running},
+    /* visit        */ {running, paused, running},
+    /* pause        */ {paused, paused, nothing_to_pause},
+    /* resume       */ {running, running, running},
+    /* suspend      */ {suspended, suspended, suspended},
+    /* roll_back    */ {running, running, running},
     /* sandbox_lost */ {suspended, suspended, suspended},
 }};
 

@@ -8,7 +8,12 @@
 namespace space {
 
 enum class session_event : uint8_t {
-  command,       // wakes a suspended session
+  command,  // wakes a suspended session
+  visit,    // looks at commands that it already has
+  pause,
+  resume,
+  suspend,
+  roll_back,
   sandbox_lost,  // a reboot, or the guest's death
 };
 

@@ -138,6 +138,11 @@ result<> disk_image::resize_filesystem(uint64_t size) const {
   return {};
 }
 
+result<bool> disk_image::is_nearly_full() const {
+  const auto device = SPACE_TRY(device_use(root()));
+  return device.total_bytes - device.bytes_used < headroom_ / 2;
+}
+
 result<pb::StorageUse> disk_image::use() const {
   struct statvfs pool{};
   SPACE_SYS(::fstatvfs(root(), &pool), "measure the pool");

@@ -25,6 +25,7 @@ class disk_image {
   /// Grows towards the headroom as far as the host's disk allows, or gives back a surplus.
   result<> keep_headroom(bool may_shrink) const;
 
+  result<bool> is_nearly_full() const;
   result<pb::StorageUse> use() const;
 
  private:

@@ -1,5 +1,7 @@
 #include "runtime/storage/pool.hpp"
 
+#include <linux/btrfs.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -17,6 +19,9 @@ namespace {
 
 constexpr std::string_view format_version = "1";
 
+/// In a volume that shares data with a snapshot. Its quota would carry over, so it is never reused.
+constexpr const char* shared_mark = "/shared";
+
 result<disk_image> open_image(int folder, const std::string& name, uint64_t headroom) {
   auto image = disk_image::open(folder, name, headroom);
   if (!image) return within(image.error(), name);
@@ -26,7 +31,7 @@ result<disk_image> open_image(int folder, const std::string& name, uint64_t head
 result<> check_or_write_format(int root) {
   if (!os::exists(root, "format")) {
     SPACE_TRY(enable_quotas(root));
-    for (const char* folder : {"volumes", "spares", "templates"}) {
+    for (const char* folder : {"volumes", "snapshots", "spares", "templates"}) {
       SPACE_TRY(os::make_folder(root, folder, 0700));
     }
     return os::replace_file(root, "format", concat(format_version, '\n'), 0600);
@@ -78,6 +83,8 @@ result<pool> pool::open(int state_folder, uint64_t headroom) {
       SPACE_TRY(os::open_at(opened.sessions_.root(), "volumes", O_RDONLY | O_DIRECTORY));
   opened.spares_ =
       SPACE_TRY(os::open_at(opened.sessions_.root(), "spares", O_RDONLY | O_DIRECTORY));
+  opened.snapshots_ =
+      SPACE_TRY(os::open_at(opened.sessions_.root(), "snapshots", O_RDONLY | O_DIRECTORY));
   return opened;
 }
 
@@ -107,11 +114,41 @@ result<> pool::delete_volume(const std::string& id, std::optional<uint32_t> spar
   constexpr uint32_t max_spares = 256;
   allowance left;
   const bool set_aside = spare_number && *spare_number < max_spares &&
+                         !os::exists(volumes(), id + shared_mark) &&
                          remove_small_tree(volumes(), id + "/upper", left) &&
                          remove_small_tree(volumes(), id + "/work/work", left) &&
                          ::renameat2(volumes(), id.c_str(), spares_.get(),
                                      concat(*spare_number).c_str(), RENAME_NOREPLACE) == 0;
-  return set_aside ? result<>() : delete_subvolume(volumes(), id);
+  return set_aside ? result<>() : delete_and_reclaim(volumes(), id);
+}
+
+result<> pool::delete_and_reclaim(int parent, const std::string& name) const {
+  SPACE_TRY(delete_subvolume(parent, name));
+  // btrfs would free the space within half a minute, which is too long once it is scarce.
+  if (SPACE_TRY(sessions_.is_nearly_full())) ::ioctl(parent, BTRFS_IOC_SYNC);
+  return {};
+}
+
+result<pb::SnapshotFacts> pool::snapshot_volume(const std::string& id,
+                                                const std::string& snapshot) const {
+  // A full quota may refuse the mark, but then the volume is too large to be reused anyway.
+  ::mknodat(volumes(), (id + shared_mark).c_str(), S_IFREG, 0);
+  const auto volume = SPACE_TRY(os::open_at(volumes(), id, O_RDONLY | O_DIRECTORY));
+  SPACE_TRY(snapshot_subvolume(volume.get(), snapshots(), snapshot, true));
+  const auto made = SPACE_TRY(os::open_at(snapshots(), snapshot, O_RDONLY | O_DIRECTORY));
+  pb::SnapshotFacts facts;
+  facts.set_generation(SPACE_TRY(birth_generation(made.get())));
+  facts.set_disk_bytes(SPACE_TRY(quota_use_of(volume.get())).bytes);
+  return facts;
+}
+
+result<> pool::clone_snapshot(const std::string& snapshot, const std::string& id) const {
+  const auto source = SPACE_TRY(os::open_at(snapshots(), snapshot, O_RDONLY | O_DIRECTORY));
+  return snapshot_subvolume(source.get(), volumes(), id, false);
+}
+
+result<> pool::delete_snapshot(const std::string& snapshot) const {
+  return delete_and_reclaim(snapshots(), snapshot);
 }
 
 result<> pool::limit_volume(const std::string& id, uint64_t bytes) const {
@@ -141,6 +178,14 @@ std::vector<std::string> pool::overlay_options(const std::string& mounted_at, co
   // Turns off fsync, and the sync of the whole pool that an unmount would cause.
   if (!durable) options.emplace_back("volatile");
   return options;
+}
+
+std::vector<std::string> pool::snapshot_overlay_options(const std::string& mounted_at,
+                                                        const std::string& snapshot,
+                                                        const std::string& template_digest) {
+  return {concat("lowerdir=", mounted_at, "/snapshots/", snapshot, "/upper:", mounted_at,
+                 "/templates/", template_digest),
+          "redirect_dir=follow", "xino=on", "metacopy=off"};
 }
 
 result<> pool::keep_headroom(bool may_shrink) const {

@@ -11,6 +11,7 @@ namespace space::storage {
 ///
 ///     format                     the layout's version
 ///     volumes/ID/{upper,work}    a subvolume for each session: the writable half of its overlay
+///     snapshots/ID               read-only snapshots of volumes
 ///     spares/NUMBER              empty subvolumes
 ///     templates/DIGEST           a read-only subvolume for each template
 ///
@@ -24,6 +25,7 @@ class pool {
   result<> attach(int root, const std::string& path) const;
 
   int volumes() const { return volumes_.get(); }
+  int snapshots() const { return snapshots_.get(); }
   int templates() const { return templates_.root(); }
 
   /// Deleting a subvolume costs a commit, which is more than all the rest of a short run. So a
@@ -35,6 +37,12 @@ class pool {
 
   result<> limit_volume(const std::string& id, uint64_t bytes) const;
 
+  /// These two are durable when they return.
+  result<pb::SnapshotFacts> snapshot_volume(const std::string& id,
+                                            const std::string& snapshot) const;
+  result<> clone_snapshot(const std::string& snapshot, const std::string& id) const;
+  result<> delete_snapshot(const std::string& snapshot) const;
+
   /// Readies the volume of a stopped sandbox for a new one.
   result<> reopen_volume(const std::string& id) const;
 
@@ -43,14 +51,22 @@ class pool {
                                                   const std::string& id,
                                                   const std::string& template_digest, bool durable);
 
+  /// The same files, to be read from a snapshot.
+  static std::vector<std::string> snapshot_overlay_options(const std::string& mounted_at,
+                                                           const std::string& snapshot,
+                                                           const std::string& template_digest);
+
   result<> keep_headroom(bool may_shrink) const;
   result<pb::StorageUse> use() const;
 
  private:
+  result<> delete_and_reclaim(int parent, const std::string& name) const;
+
   disk_image sessions_;
   disk_image templates_;
   os::unique_fd volumes_;
   os::unique_fd spares_;
+  os::unique_fd snapshots_;
 };
 
 }  // namespace space::storage

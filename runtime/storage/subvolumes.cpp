@@ -2,6 +2,7 @@
 
 #include <btrfsutil.h>
 #include <linux/btrfs.h>
+#include <linux/btrfs_tree.h>
 #include <sys/ioctl.h>
 
 #include "runtime/os/files.hpp"
@@ -9,12 +10,29 @@
 namespace space::storage {
 namespace {
 
-constexpr uint64_t enable_simple_quota = 4;  // Newer than Debian 12's headers.
+constexpr uint64_t enable_simple_quota = 4;  // Newer than Debian 12's headers, as is the next.
+constexpr uint64_t simple_mode_flag = 1 << 3;
 
 template <class... Parts>
 result<> check(btrfs_util_error outcome, const Parts&... action) {
   if (outcome == BTRFS_UTIL_OK) return {};
   return os::fail_errno(action...);
+}
+
+template <class Item>
+result<Item> quota_item(int filesystem, uint32_t type, uint64_t offset) {
+  btrfs_ioctl_search_args search{.key = {.tree_id = BTRFS_QUOTA_TREE_OBJECTID,
+                                         .min_offset = offset,
+                                         .max_offset = offset,
+                                         .max_transid = UINT64_MAX,
+                                         .min_type = type,
+                                         .max_type = type,
+                                         .nr_items = 1}};
+  SPACE_SYS(::ioctl(filesystem, BTRFS_IOC_TREE_SEARCH, &search), "read the disk quota");
+  Item item{};
+  if (search.key.nr_items == 1)
+    std::memcpy(&item, search.buf + sizeof(btrfs_ioctl_search_header), sizeof item);
+  return item;
 }
 
 }  // namespace
@@ -59,6 +77,35 @@ result<> limit_subvolume(int subvolume, uint64_t bytes) {
 result<> seal_subvolume(int subvolume) {
   return check(::btrfs_util_set_subvolume_read_only_fd(subvolume, true),
                "make a subvolume read-only");
+}
+
+result<> snapshot_subvolume(int source, int parent, const std::string& name, bool read_only) {
+  const int flags = read_only ? BTRFS_UTIL_CREATE_SNAPSHOT_READ_ONLY : 0;
+  return check(
+      ::btrfs_util_create_snapshot_fd2(source, parent, name.c_str(), flags, nullptr, nullptr),
+      "snapshot the files");
+}
+
+result<uint64_t> birth_generation(int subvolume) {
+  struct btrfs_util_subvolume_info info{};
+  SPACE_TRY(check(::btrfs_util_subvolume_info_fd(subvolume, 0, &info), "inspect a subvolume"));
+  return info.otransid;
+}
+
+result<> commit(int filesystem) {
+  uint64_t transaction = 0;
+  SPACE_TRY(check(::btrfs_util_start_sync_fd(filesystem, &transaction), "commit the pool"));
+  return check(::btrfs_util_wait_sync_fd(filesystem, transaction), "commit the pool");
+}
+
+result<quota_use> quota_use_of(int subvolume) {
+  uint64_t id = 0;
+  SPACE_TRY(check(::btrfs_util_subvolume_id_fd(subvolume, &id), "identify a subvolume"));
+  const auto status =
+      SPACE_TRY(quota_item<btrfs_qgroup_status_item>(subvolume, BTRFS_QGROUP_STATUS_KEY, 0));
+  const auto use =
+      SPACE_TRY(quota_item<btrfs_qgroup_info_item>(subvolume, BTRFS_QGROUP_INFO_KEY, id));
+  return quota_use{use.rfer, (status.flags & simple_mode_flag) != 0};
 }
 
 }  // namespace space::storage

@@ -19,4 +19,20 @@ result<> delete_subvolume(int parent, const std::string& name);
 result<> limit_subvolume(int subvolume, uint64_t bytes);
 result<> seal_subvolume(int subvolume);
 
+/// Flushes the source's data and commits, so the copy is durable when this returns.
+result<> snapshot_subvolume(int source, int parent, const std::string& name, bool read_only);
+
+/// The transaction in which it was made.
+result<uint64_t> birth_generation(int subvolume);
+
+/// Brings btrfs's records up to date, without flushing file data.
+result<> commit(int filesystem);
+
+struct quota_use {
+  uint64_t bytes = 0;  // As of the last commit.
+  /// Simple quotas charge a subvolume for what it wrote until the last snapshot of that has gone.
+  bool includes_snapshots = false;
+};
+result<quota_use> quota_use_of(int subvolume);
+
 }  // namespace space::storage

@@ -18,7 +18,9 @@ result<database> database::open(const std::string& path, std::span<const char* c
       "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
       "PRAGMA temp_store = MEMORY;"));
   SPACE_TRY(opened.migrate(migrations));
-  opened.write_ahead_log_ = SPACE_TRY(os::open_at(AT_FDCWD, path + "-wal", O_RDONLY));
+  opened.write_ahead_log_ = SPACE_TRY(os::open_at(AT_FDCWD, path + "-wal", O_RDWR));
+  // Room for the log to fill before SQLite starts it over, so that `rm` works on a full disk.
+  ::fallocate(opened.write_ahead_log_.get(), FALLOC_FL_KEEP_SIZE, 0, 16 << 20);
   SPACE_TRY(opened.flush());
   return opened;
 }
@@ -62,6 +64,13 @@ result<std::vector<std::string>> database::run(const char* sql,
     const auto* data = static_cast<const char*>(::sqlite3_column_blob(statement.get(), 0));
     rows.emplace_back(data, data + ::sqlite3_column_bytes(statement.get(), 0));
   }
+}
+
+result<> database::in_transaction(const std::function<result<>()>& changes) {
+  SPACE_TRY(run_script("BEGIN"));
+  auto done = changes().and_then([this] { return run_script("COMMIT"); });
+  if (!done) std::ignore = run_script("ROLLBACK");
+  return done;
 }
 
 result<> database::flush() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <map>
 #include <memory>
@@ -25,6 +26,9 @@ class database {
   /// A change survives a crash of the process at once, and a power cut after `flush`.
   result<std::vector<std::string>> run(const char* sql,
                                        std::initializer_list<std::string_view> values = {});
+
+  /// All of `changes` or none.
+  result<> in_transaction(const std::function<result<>()>& changes);
 
   result<> flush() const;
 

@@ -12,6 +12,7 @@ constexpr std::array migrations{
     R"(CREATE TABLE sessions (id BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
        CREATE TABLE templates (tenant BLOB, name BLOB, record BLOB NOT NULL,
                                PRIMARY KEY (tenant, name)) WITHOUT ROWID;)",
+    "CREATE TABLE snapshots (id BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;",
 };
 
 template <class Record>
@@ -41,6 +42,30 @@ result<store> store::open(const std::string& path) {
 result<> store::put(const pb::SessionRecord& record) {
   return status_of(database_.run("INSERT OR REPLACE INTO sessions VALUES (?, ?)",
                                  {record.session().id(), record.SerializeAsString()}));
+}
+
+result<> store::put_all(const std::vector<pb::SessionRecord>& records) {
+  return database_.in_transaction([&]() -> result<> {
+    for (const pb::SessionRecord& record : records) SPACE_TRY(put(record));
+    return {};
+  });
+}
+
+result<> store::put(const pb::SnapshotRecord& record) {
+  return status_of(database_.run("INSERT OR REPLACE INTO snapshots VALUES (?, ?)",
+                                 {record.info().id(), record.SerializeAsString()}));
+}
+
+result<> store::remove_snapshot(const std::string& id,
+                                const std::vector<pb::SnapshotRecord>& children) {
+  return database_.in_transaction([&]() -> result<> {
+    for (const pb::SnapshotRecord& child : children) SPACE_TRY(put(child));
+    return status_of(database_.run("DELETE FROM snapshots WHERE id = ?", {id}));
+  });
+}
+
+result<std::vector<pb::SnapshotRecord>> store::snapshots() {
+  return records_in<pb::SnapshotRecord>(database_.run("SELECT record FROM snapshots"));
 }
 
 result<> store::remove_session(const std::string& id) {

@@ -13,9 +13,16 @@ class store {
   static result<store> open(const std::string& path);
 
   result<> put(const pb::SessionRecord& record);
+  result<> put_all(const std::vector<pb::SessionRecord>& records);
   result<> remove_session(const std::string& id);
   result<std::optional<pb::SessionRecord>> session(const std::string& id);
   result<std::vector<pb::SessionRecord>> sessions();
+
+  result<> put(const pb::SnapshotRecord& record);
+  /// Its `children` come with their new parent.
+  result<> remove_snapshot(const std::string& id,
+                           const std::vector<pb::SnapshotRecord>& children = {});
+  result<std::vector<pb::SnapshotRecord>> snapshots();
 
   result<> put(const pb::TemplateRecord& record);
   result<> remove_template(const std::string& tenant, const std::string& name);

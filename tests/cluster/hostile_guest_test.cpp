@@ -26,7 +26,24 @@ struct unused_backend : backend {
   result<> freeze(const std::string& /*id*/, bool /*frozen*/) override { return unused(); }
   result<> stop(const std::string& /*id*/) override { return unused(); }
   result<> destroy(const std::string& /*id*/) override { return unused(); }
-  result<std::vector<std::string>> list() override { return unused(); }
+  result<inventory> list() override { return unused(); }
+  result<pb::Activity> find_activity(const std::string& /*id*/) override { return unused(); }
+  result<pb::FileSurvey> survey(const std::string& /*id*/, uint64_t /*generation*/) override {
+    return unused();
+  }
+  result<pb::SnapshotFacts> snapshot(const std::string& /*id*/, const std::string& /*snapshot*/,
+                                     bool /*freeze*/) override {
+    return unused();
+  }
+  result<> clone(const std::string& /*snapshot*/, const std::string& /*id*/) override {
+    return unused();
+  }
+  result<> delete_snapshot(const std::string& /*snapshot*/) override { return unused(); }
+  result<> read(const std::string& /*snapshot*/, pb::ReadFiles /*request*/,
+                int /*output*/) override {
+    return unused();
+  }
+  uint64_t cpu_time_us(const std::string& /*id*/) const override { return 0; }
   pb::Usage measure(const std::string& /*id*/) const override { return {}; }
   uint64_t oom_kills(const std::string& /*id*/) const override { return 0; }
   uint64_t peak_memory(const std::string& /*id*/) const override { return 0; }

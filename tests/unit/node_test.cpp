@@ -50,7 +50,7 @@ TEST(Config, TheExampleFileShowsTheDefaults) {
                       of.metrics_listen.value_or(endpoint()).port, of.admin_listen.host,
                       of.node_name, of.node_memory, of.memory_ceiling, of.disk, of.processes,
                       of.sessions, of.template_size, of.warm_min, of.warm_max, of.headroom,
-                      of.first_id, of.cgroup);
+                      of.first_id, of.cgroup, of.snapshots, of.snapshot_interval, of.idle_time);
   };
   EXPECT_EQ(values(read), values(config()));
 }

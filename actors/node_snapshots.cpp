@@ -1,0 +1,180 @@
+#include "actors/node_snapshots.hpp"
+
+#include <filesystem>
+
+#include "runtime/node/session_rules.hpp"
+#include "runtime/node/thinning.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space {
+
+void node_snapshots::enter(const std::vector<pb::SnapshotRecord>& stored) {
+  for (const pb::SnapshotRecord& record : stored) catalog_.add(record);
+  for (const pb::SnapshotRecord& record : stored) collect(record.info().id());
+  publish_counts();
+}
+
+result<pinned_snapshot> node_snapshots::publish(snapshot_taken taken) {
+  pb::SnapshotRecord& record = taken.record;
+  pb::Snapshot& info = *record.mutable_info();
+  if (!sessions_.contains(info.session())) return fail(code::NOT_FOUND, "the session has ended");
+  if (catalog_.count(record.tenant()) >= owner_.host.settings.snapshots) {
+    return fail(code::LIMIT, "you already have ", owner_.host.settings.snapshots,
+                " snapshots (limits.snapshots in the node's config); remove some");
+  }
+  const pb::SnapshotRecord* parent = catalog_.head_of(sessions_.at(info.session()));
+  info.set_parent(parent != nullptr ? parent->info().id() : "");
+  const bool continues = parent != nullptr && parent->sandbox() == record.sandbox();
+  const uint64_t now = record.facts().disk_bytes();
+  info.set_size_bytes(now - std::min(now, continues ? parent->facts().disk_bytes() : 0));
+
+  taken.ownership->keep();
+  catalog_.add(record);
+  services& host = owner_.host;
+  host.run_chore(host.store_thread, "cannot complete a snapshot's record",
+                 [&host, record] { return host.state.put(record); });
+  events_.publish(record.tenant(), pb::Lifecycle::SNAPSHOT_TAKEN, info.session(), info.id());
+  pinned_snapshot pinned = pin(&record);
+  *pinned.record.mutable_info()->mutable_parent() = catalog_.show(record).parent();
+  if (info.kind() != pb::Snapshot::USER) {
+    for (const std::string& id : surplus_snapshots(
+             catalog_.of_session(info.session()), unix_ms_now(), host.settings.snapshot_interval)) {
+      if (!is_needed(id)) erase(id);
+    }
+  }
+  publish_counts();
+  return pinned;
+}
+
+pinned_snapshot node_snapshots::pin(const pb::SnapshotRecord* record) {
+  if (record == nullptr) return {};
+  const std::string& id = record->info().id();
+  ++pins_[id];
+  return {*record, std::make_shared<provisional>(owner_.inside([this, id] {
+            if (--pins_[id] == 0) pins_.erase(id);
+            collect(id);
+          }))};
+}
+
+result<pinned_snapshot> node_snapshots::pin(const std::string& tenant, const std::string& id) {
+  return pin(SPACE_TRY(catalog_.find(tenant, id)));
+}
+
+result<pinned_snapshot> node_snapshots::pin_head_of(const std::string& session) {
+  return pin(sessions_.contains(session) ? catalog_.head_of(sessions_.at(session)) : nullptr);
+}
+
+result<pb::SnapshotList> node_snapshots::list(const std::string& tenant,
+                                              const std::string& session) const {
+  if (session.empty()) return catalog_.list(tenant);
+  const auto id = sessions_.find(tenant, session);
+  if (id) return catalog_.history(tenant, *id, catalog_.head_of(sessions_.at(*id)));
+  pb::SnapshotList outlived = catalog_.history(tenant, canonical_name(session), nullptr);
+  if (outlived.snapshots().empty()) return failure(id.error());
+  return outlived;
+}
+
+task<pb::Done> node_snapshots::remove(std::string tenant, std::string id) {
+  SPACE_CO_TRY(doomed, pin(tenant, id));
+  doomed.record.set_removed(true);
+  auto hide = [&host = owner_.host, record = doomed.record] { return host.state.put(record); };
+  SPACE_CO_CHECK(co_await owner_.run_on(owner_.host.store_thread, hide));
+  owner_.host.flush_store_soon();
+  const pb::Snapshot& info = doomed.record.info();
+  SPACE_CO_CHECK(catalog_.find(tenant, info.id()));  // Another client may have been first.
+  catalog_.hide(info.id());
+  events_.publish(tenant, pb::Lifecycle::SNAPSHOT_REMOVED, info.session(), info.id());
+  co_return pb::Done();
+}
+
+uint64_t node_snapshots::drop_rolling(const std::string& session) {
+  uint64_t dropped = 0;
+  for (const pb::SnapshotRecord* record : catalog_.of_session(session)) {
+    if (record->info().kind() != pb::Snapshot::ROLLING || is_needed(record->info().id())) continue;
+    erase(std::string(record->info().id()));
+    ++dropped;
+  }
+  return dropped;
+}
+
+result<stream_end> node_snapshots::start_read(const std::string& tenant,
+                                              const pb::ReadSnapshot& request,
+                                              const pinned_snapshot& source,
+                                              const std::string& start, const stream_end& client) {
+  SPACE_TRY(readers_.check_room(tenant));
+  if (!pb::ReadSnapshot::Form_IsValid(request.form()))
+    return fail(code::UNSUPPORTED, "an unknown form");
+  if (request.path().find('\0') != std::string::npos)
+    return fail(code::INVALID, "the path has a NUL byte in it");
+  const pb::Session& settings = source.record.info().settings();
+  pb::ReadFiles order;
+  order.set_form(request.form());
+  order.set_template_digest(settings.template_digest());
+  order.set_path("/");
+  std::vector<pinned_snapshot> sides{source};
+
+  if (request.form() == pb::ReadSnapshot::CHANGES || request.form() == pb::ReadSnapshot::PATCH) {
+    const auto path = std::filesystem::path("/") / settings.defaults().workdir() / request.path();
+    if (!request.path().empty()) order.set_path(path.lexically_normal());
+    sides.push_back(request.since().empty() ? pin(catalog_.get(start))
+                                            : SPACE_TRY(pin(tenant, request.since())));
+    const pb::Snapshot& since = sides.back().record.info();
+    if (request.since().empty() && since.id() != start) {
+      return fail(code::NOT_FOUND,
+                  "the snapshot of its session's start has gone; name one to compare with");
+    }
+    if (sides.back().pin && since.settings().template_digest() != settings.template_digest()) {
+      return fail(code::INVALID, since.id(),
+                  " has another template, so the two cannot be compared");
+    }
+    order.set_since(since.id());
+    order.set_common_generation(catalog_.common_generation(source.record.info().id(), since.id()));
+  }
+  const relay_actor job =
+      spawn_read_job(owner_.host, self_, std::move(sides), std::move(order), client);
+  readers_.add(tenant, job);
+  return stream_end{job, 1};
+}
+
+void node_snapshots::let_go(const pb::SessionRecord& before) {
+  std::vector<std::string> candidates{before.origin(), before.session().start_snapshot()};
+  if (!sessions_.contains(before.session().id())) {
+    for (const auto* record : catalog_.of_session(before.session().id()))
+      candidates.push_back(record->info().id());
+  }
+  for (const std::string& id : candidates) collect(id);
+}
+
+bool node_snapshots::is_needed(const std::string& id) const {
+  return pins_.contains(id) || sessions_.needs(id);
+}
+
+void node_snapshots::collect(const std::string& id) {
+  const pb::SnapshotRecord* record = catalog_.get(id);
+  if (record == nullptr || is_needed(id)) return;
+  const pb::Snapshot& info = record->info();
+  if (record->removed() ||
+      (info.kind() != pb::Snapshot::USER && !sessions_.contains(info.session())))
+    erase(id);
+}
+
+void node_snapshots::erase(const std::string& id) {
+  const pb::SnapshotRecord record = *catalog_.get(id);
+  owner_.host.delete_snapshot_soon(id, catalog_.erase(id));
+  if (!record.removed()) {
+    events_.publish(record.tenant(), pb::Lifecycle::SNAPSHOT_REMOVED, record.info().session(), id,
+                    "no longer needed");
+  }
+  templates_.collect(record.info().settings().template_digest());
+  publish_counts();
+}
+
+void node_snapshots::publish_counts() const {
+  for (int number = 0; number < pb::Snapshot::Kind_ARRAYSIZE; ++number) {
+    const auto kind = static_cast<pb::Snapshot::Kind>(number);
+    owner_.host.metrics.set_snapshots(lower_case(pb::Snapshot::Kind_Name(kind)),
+                                      catalog_.count(kind));
+  }
+}
+
+}  // namespace space

@@ -1,0 +1,95 @@
+#pragma once
+
+#include "actors/local_interfaces.hpp"
+#include "runtime/node/session_states.hpp"
+
+namespace space {
+
+/// A session actor decides when its session has a sandbox, which files it has, and how long it
+/// lives. It does one such thing at a time.
+class session : public actor_state {
+ public:
+  using interface = local_session;
+
+  session(interface::pointer self, services& shared, local_node node, pb::SessionRecord record,
+          const shared_fd& channel, const stream_peer& holder);
+
+  interface::behavior_type behavior();
+
+ private:
+  const pb::Session& info() const { return record_.session(); }
+  void describe(pb::ActorStatus& status) const override;
+  std::vector<supervised_actor> children() const override { return {sandbox_, snapshot_job_}; }
+
+  template <class T>
+  task<T> in_turn(task<T> step) {
+    const auto turn = co_await turns_.take_turn();
+    co_return co_await step;
+  }
+
+  // ---- session.cpp: its record and its sandbox ----
+
+  /// Nothing changes unless the store takes it.
+  task<> save(pb::Session changed, std::string why = "");
+  task<> move_on(session_event event, std::string why = "");
+  task<pb::Session> inspect();
+  task<pb::Session> change_state(pb::ChangeState request);
+  task<> set_paused(bool paused);
+  task<> set_frozen(bool frozen);
+  bool should_be_frozen() const { return info().state() == pb::PAUSED || short_of_memory_; }
+  task<> freeze_for_node(bool frozen);
+  void announce_freezing();
+  void supervise_sandbox(os::unique_fd channel);
+  void dismiss_sandbox(const char* why);
+  task<> recover_from(caf::error reason);
+  task<> adopt();
+  task<> give_up_sandbox(std::string why);
+  task<> wake();
+  task<stream_end> open(pb::GuestRequest request, stream_end client);
+
+  // ---- session_snapshots.cpp ----
+
+  /// Whether processes run. That is an error unless the user has accepted leaving them out.
+  task<bool> check_processes(bool files_only, const char* fate);
+  task<pinned_snapshot> run_snapshot_job(pb::Snapshot::Kind kind, bool freeze_meanwhile);
+  task<pinned_snapshot> snapshot_now(capture how);
+  task<pb::Snapshot> take_snapshot(pb::TakeSnapshot request);
+  task<> suspend_sandbox(bool files_only, std::string why);
+  task<pb::Snapshot> roll_back(pb::Rollback request);
+  task<pb::Snapshot> replace_files(const pinned_snapshot& target);
+  task<pb::FileSurvey> survey(const pinned_snapshot& head);
+  void on_tick();
+  task<> take_rolling_snapshot();
+  task<> allow_extra_disk(uint64_t bytes);
+  task<> suspend_if_idle();
+
+  // ---- session_lifetime.cpp ----
+
+  void hold(const stream_peer& holder);
+  void await_holder();
+  task<> set_expiry(int64_t unix_ms);
+  task<> lose_client();
+  void watch_expiry();
+  task<pb::Done> keep();
+  task<> end(std::string why);
+  task<pb::Done> remove();
+
+  interface::pointer self_;
+  local_node node_;
+  pb::SessionRecord record_;
+  turnstile turns_{*this};
+  sandbox_actor sandbox_;
+  snapshot_job_actor snapshot_job_;
+  bool short_of_memory_ = false;
+
+  steady_time last_active_ = std::chrono::steady_clock::now();
+  steady_time last_rolled_;
+  uint64_t cpu_seen_us_ = 0;
+  bool may_have_changed_ = false;
+
+  caf::actor_addr holder_;
+  event_loop::timer holder_timer_{host.loop};
+  event_loop::timer expiry_timer_{host.loop};
+};
+
+}  // namespace space

@@ -1,0 +1,228 @@
+// A session's snapshots: those that are asked for, suspension, rollback, and the rolling ones.
+#include "actors/session.hpp"
+#include "messages/ids.hpp"
+#include "runtime/node/session_rules.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space {
+namespace {
+
+pb::Snapshot shown(const pinned_snapshot& taken) {
+  pb::Snapshot info = taken.record.info();
+  info.clear_settings();
+  return info;
+}
+
+}  // namespace
+
+task<bool> session::check_processes(bool files_only, const char* fate) {
+  SPACE_CO_CHECK(co_await adopt());
+  if (!sandbox_) co_return false;
+  // A command that is just starting has a client, but no process yet.
+  const count_commands with_clients{false};
+  SPACE_CO_TRY(commands, co_await ask<uint64_t>(sandbox_, with_clients));
+  auto look = [&host = host, id = record_.sandbox()] { return host.sandboxes.find_activity(id); };
+  SPACE_CO_TRY(activity, co_await run_on(host.requests, look));
+  const bool busy = commands > 0 || activity.has_processes();
+  if (!busy || files_only) co_return busy;
+  co_return fail(code::WRONG_STATE, "the session has running processes, which ", fate,
+                 "; give --files-only to accept that, or end them first (see `space ps`)");
+}
+
+task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, bool freeze_meanwhile) {
+  const pin_head ours{info().id()};
+  SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
+  pb::SnapshotRecord draft;
+  draft.set_tenant(record_.tenant());
+  draft.set_sandbox(record_.sandbox());
+  pb::Snapshot& snapshot = *draft.mutable_info();
+  snapshot.set_id(concat(snapshot_prefix, random_hex(session_id_digits)));
+  snapshot.set_session(info().id());
+  snapshot.set_parent(head.record.info().id());
+  snapshot.set_kind(kind);
+  snapshot.set_created_unix_ms(unix_ms_now());
+  *snapshot.mutable_settings() = info();
+
+  snapshot_job_ =
+      spawn_snapshot_job(host, interface(self_), node_, std::move(draft), freeze_meanwhile);
+  auto taken = co_await ask<pinned_snapshot>(snapshot_job_, await_snapshot());
+  snapshot_job_ = nullptr;
+  if (taken) co_return taken;
+  // If the job was killed, the launcher may still have the sandbox frozen for it.
+  if (sandbox_) co_await set_frozen(should_be_frozen());
+  const bool was_killed = taken.error().code == code::INTERRUPTED;
+  co_return fail(was_killed ? code::INTERNAL : taken.error().code,
+                 "cannot take a snapshot: ", taken.error().message);
+}
+
+task<pb::FileSurvey> session::survey(const pinned_snapshot& head) {
+  auto look = [&host = host, id = record_.sandbox(),
+               generation = head.record.facts().generation()] {
+    return host.sandboxes.survey(id, generation);
+  };
+  co_return co_await run_on(host.snapshots, look);
+}
+
+/// A rolling one is taken only if the last no longer shows the files as they are.
+task<pinned_snapshot> session::snapshot_now(capture how) {
+  SPACE_CO_TRY(busy, co_await check_processes(how.files_only, "a snapshot cannot hold"));
+  if (how.kind == pb::Snapshot::ROLLING) {
+    const pin_head ours{info().id()};
+    SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
+    if (head.record.facts().generation() > 0 && !head.record.removed()) {
+      SPACE_CO_TRY(files, co_await survey(head));
+      if (!files.changed()) co_return head;
+    }
+  }
+  co_return co_await run_snapshot_job(how.kind, busy && !should_be_frozen());
+}
+
+task<pb::Snapshot> session::take_snapshot(pb::TakeSnapshot request) {
+  if (request.kind() != pb::Snapshot::USER && request.kind() != pb::Snapshot::START) {
+    co_return fail(code::INVALID, "only the node takes snapshots of that kind");
+  }
+  const capture how{request.kind(), request.files_only()};
+  SPACE_CO_TRY(taken, co_await snapshot_now(how));
+  if (request.kind() == pb::Snapshot::START) {
+    pb::Session changed = info();
+    changed.set_start_snapshot(taken.record.info().id());
+    SPACE_CO_CHECK(co_await save(changed, std::string()));
+    host.flush_store_soon();
+  }
+  co_return shown(taken);
+}
+
+// The volume stays beside its snapshot. They share all their data, and waking needs no commit.
+task<> session::suspend_sandbox(bool files_only, std::string why) {
+  SPACE_CO_TRY(busy, co_await check_processes(files_only, "suspending it would end"));
+  if (busy) {
+    SPACE_CO_CHECK(co_await set_frozen(true));
+  }
+  SPACE_CO_CHECK(co_await run_snapshot_job(pb::Snapshot::SUSPEND, false));
+  dismiss_sandbox("the session was suspended");
+  auto stop = [&host = host, id = record_.sandbox()] { return host.sandboxes.stop(id); };
+  SPACE_CO_CHECK(co_await run_on(host.snapshots, stop));
+  co_return co_await move_on(session_event::suspend, why);
+}
+
+task<pb::Snapshot> session::roll_back(pb::Rollback request) {
+  const pin_snapshot wanted{record_.tenant(), request.snapshot()};
+  SPACE_CO_TRY(target, co_await ask<pinned_snapshot>(node_, wanted));
+  if (target.record.info().settings().template_digest() != info().template_digest()) {
+    co_return fail(code::INVALID, target.record.info().id(),
+                   " has another template; branch from it instead");
+  }
+  SPACE_CO_TRY(busy, co_await check_processes(request.files_only(), "a rollback would end"));
+  if (busy) {
+    SPACE_CO_CHECK(co_await set_frozen(true));
+  }
+  const auto replaced = co_await replace_files(target);
+  if (!replaced && busy) co_await set_frozen(should_be_frozen());
+  co_return replaced;
+}
+
+// The new sandbox is made beside the old, and one row switches between them.
+task<pb::Snapshot> session::replace_files(const pinned_snapshot& target) {
+  auto start = [&host = host, target, plan = plan_sandbox(record_)] {
+    return host.start_from(target.record.info().id(), plan);
+  };
+  auto starting = begin(run_on(host.snapshots, start));
+  SPACE_CO_TRY(replaced, co_await run_snapshot_job(pb::Snapshot::REPLACED, false));
+  SPACE_CO_TRY(fresh, co_await starting);
+
+  session_changed news{record_, ""};
+  news.record.set_sandbox(fresh->id);
+  news.record.set_origin(target.record.info().id());
+  SPACE_CO_TRY(next, state_after(info().state(), session_event::roll_back));
+  news.record.mutable_session()->set_state(next);
+  news.record.mutable_session()->clear_note();
+  auto commit = [&host = host, fresh, record = news.record, old = record_.sandbox()]() -> result<> {
+    SPACE_TRY(host.state.put(record));
+    fresh->ownership.keep();
+    // Only once no power cut can bring the old row back.
+    host.run_chore(host.flushes, "cannot flush the store", [&host, old]() -> result<> {
+      SPACE_TRY(host.state.flush());
+      host.destroy_soon(old);
+      return {};
+    });
+    return {};
+  };
+  SPACE_CO_CHECK(co_await run_on(host.store_thread, commit));
+  dismiss_sandbox("the session was rolled back");
+  record_ = news.record;
+  tell(node_, std::move(news));
+  supervise_sandbox(std::move(fresh->channel));
+  last_active_ = std::chrono::steady_clock::now();
+  co_return shown(replaced);
+}
+
+// ---- By the clock ----
+
+void session::on_tick() {
+  if (!sandbox_ || !turns_.is_free() || info().lifetime() == pb::WITH_CLIENT) return;
+  const config& settings = host.settings;
+  const steady_time now = std::chrono::steady_clock::now();
+  // Files cannot change without the CPU, which is far cheaper to ask about.
+  const uint64_t cpu_us = host.sandboxes.cpu_time_us(record_.sandbox());
+  if (std::exchange(cpu_seen_us_, cpu_us) != cpu_us) {
+    may_have_changed_ = true;
+    last_active_ = now;
+  }
+  if (may_have_changed_ && settings.snapshot_interval > 0ms &&
+      now - last_rolled_ >= settings.snapshot_interval) {
+    may_have_changed_ = false;
+    last_rolled_ = now;
+    detach(in_turn(take_rolling_snapshot()));
+  } else if (settings.idle_time > 0ms && now - last_active_ >= settings.idle_time) {
+    detach(in_turn(suspend_if_idle()));
+  }
+}
+
+// Rolling snapshots must not use up the session's disk limit. So where the backend counts them, the
+// limit is raised by what they may hold, and they go once the count is above the session's own.
+task<> session::take_rolling_snapshot() {
+  const pin_head ours{info().id()};
+  SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
+  SPACE_CO_TRY(files, co_await survey(head));
+  head.pin = nullptr;
+  if (files.snapshots_count() && files.disk_bytes() > info().limits().disk_bytes()) {
+    const drop_rolling_snapshots all{info().id()};
+    SPACE_CO_TRY(dropped, co_await ask<uint64_t>(node_, all));
+    may_have_changed_ = dropped > 0;  // Their space takes a while to come back.
+    if (dropped > 0) co_return {};
+    co_return co_await allow_extra_disk(0);
+  }
+  if (!files.changed()) co_return {};
+  SPACE_CO_TRY(busy, co_await check_processes(true, ""));
+  SPACE_CO_TRY(taken,
+               co_await run_snapshot_job(pb::Snapshot::ROLLING, busy && !should_be_frozen()));
+  if (!files.snapshots_count()) co_return {};
+  co_return co_await allow_extra_disk(
+      std::min(taken.record.facts().disk_bytes(), info().limits().disk_bytes()));
+}
+
+task<> session::allow_extra_disk(uint64_t bytes) {
+  if (!sandbox_) co_return {};
+  pb::Limits limits = info().limits();
+  limits.set_disk_bytes(limits.disk_bytes() + bytes);
+  auto apply = [&host = host, id = record_.sandbox(), limits] {
+    return host.sandboxes.set_limits(id, limits);
+  };
+  co_return co_await run_on(host.requests, apply);
+}
+
+/// Only if that loses nothing: no process, no log, nothing in /dev/shm.
+task<> session::suspend_if_idle() {
+  if (!sandbox_ || holder_ || info().state() != pb::RUNNING) co_return {};
+  last_active_ = std::chrono::steady_clock::now();  // If it is not, ask again only after as long.
+  auto look = [&host = host, id = record_.sandbox()] { return host.sandboxes.find_activity(id); };
+  SPACE_CO_TRY(activity, co_await run_on(host.requests, look));
+  if (activity.has_processes() || activity.has_shared_memory()) co_return {};
+  const count_commands any{true};
+  SPACE_CO_TRY(commands, co_await ask<uint64_t>(sandbox_, any));
+  if (commands > 0) co_return {};
+  const std::string why = "idle for " + format_duration(host.settings.idle_time);
+  co_return co_await suspend_sandbox(false, why);
+}
+
+}  // namespace space

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <set>
+
+#include "messages/cluster.pb.h"
+#include "messages/result.hpp"
+
+namespace space {
+
+/// A node's snapshots, and how they descend from each other.
+class snapshot_catalog {
+ public:
+  void add(const pb::SnapshotRecord& record);
+  void hide(const std::string& id);
+
+  /// Its children pass to its parent. Returns them as they now are.
+  std::vector<pb::SnapshotRecord> erase(const std::string& id);
+
+  /// Null if there is none. Hidden ones are found too.
+  const pb::SnapshotRecord* get(const std::string& id) const;
+
+  /// As a tenant names it. Another tenant's is not found.
+  result<const pb::SnapshotRecord*> find(const std::string& tenant, std::string_view typed) const;
+
+  /// Oldest first.
+  std::vector<const pb::SnapshotRecord*> of_session(const std::string& session) const;
+
+  /// The snapshot that a session's files continue from, or null.
+  const pb::SnapshotRecord* head_of(const pb::SessionRecord& session) const;
+
+  /// When the two last were the same, or zero if they have no ancestor in common.
+  uint64_t common_generation(const std::string& first, const std::string& second) const;
+
+  pb::SnapshotList list(const std::string& tenant) const;
+
+  /// A session's own snapshots, `head`, and their ancestors.
+  pb::SnapshotList history(const std::string& tenant, const std::string& session,
+                           const pb::SnapshotRecord* head) const;
+
+  /// As a tenant sees it: without its settings, and with a parent that is not hidden.
+  pb::Snapshot show(const pb::SnapshotRecord& record) const;
+
+  bool uses_template(const std::string& digest) const { return by_template_.contains(digest); }
+  size_t count(const std::string& tenant) const;
+  size_t count(pb::Snapshot::Kind kind) const { return by_kind_.at(kind); }
+
+ private:
+  using ids = std::set<std::string>;
+  using index = std::map<std::string, ids>;
+
+  const pb::SnapshotRecord* nearest_shown(const pb::SnapshotRecord* record) const;
+  std::vector<const pb::SnapshotRecord*> in_order(const ids& chosen) const;
+  pb::SnapshotList shown(const std::string& tenant, const ids& chosen) const;
+
+  std::map<std::string, pb::SnapshotRecord> records_;
+  index by_tenant_;
+  index by_session_;
+  index by_parent_;
+  index by_template_;
+  std::map<std::string, std::set<std::pair<uint64_t, std::string>>> by_sandbox_;  // By generation.
+  std::array<size_t, pb::Snapshot::Kind_ARRAYSIZE> by_kind_{};
+};
+
+}  // namespace space
