@@ -23,7 +23,7 @@ exit_status cp_main(const invocation& call) {
     return line.misuse("one side must be ID:PATH, and the other a path on the host");
   }
   const session_path& inside = to ? *to : *from;
-  const std::string session = SPACE_TRY(parse_name(inside.session, "the session's id"));
+  const std::string session = SPACE_TRY(parse_session_id(inside.session));
 
   client node = SPACE_TRY(client::connect());
   SPACE_TRY(copy_with_progress(node, session, to ? copy_direction::in : copy_direction::out,

@@ -6,6 +6,15 @@
 #include "runtime/client/session_file.hpp"
 
 namespace space::cli {
+namespace {
+
+result<> check_file_name(const command_line& line, const std::string& file) {
+  if (file.empty()) return line.misuse("FILE is empty");
+  if (file == "-") return line.misuse("FILE must be a regular file, not stdin or stdout");
+  return {};
+}
+
+}  // namespace
 
 exit_status export_main(const invocation& call) {
   command_line line(call, "ID|SNAPSHOT FILE",
@@ -16,7 +25,7 @@ exit_status export_main(const invocation& call) {
   line.argument("FILE", file, "The file to write");
   SPACE_TRY(line.parse());
   const std::string id = SPACE_TRY(source.value());
-  if (file.empty()) return line.misuse("FILE is empty");
+  SPACE_TRY(check_file_name(line, file));
 
   client node = SPACE_TRY(client::connect());
   progress_bar bar("Exporting");
@@ -34,7 +43,7 @@ exit_status import_main(const invocation& call) {
   line.option("--name", "NAME", word, "A name that serves wherever the id does");
   SPACE_TRY(line.parse());
   const std::string name = word ? SPACE_TRY(parse_name(*word, "--name")) : "";
-  if (file.empty()) return line.misuse("FILE is empty");
+  SPACE_TRY(check_file_name(line, file));
 
   client node = SPACE_TRY(client::connect());
   progress_bar bar("Importing");

@@ -30,9 +30,7 @@ session_argument::session_argument(command_line& line) {
   line.argument("ID", word_, "A session's id or name");
 }
 
-result<std::string> session_argument::value() const {
-  return parse_name(word_, "the session's id");
-}
+result<std::string> session_argument::value() const { return parse_session_id(word_); }
 
 source_argument::source_argument(command_line& line) {
   line.argument("ID", word_, "A session's id or name, or a snapshot's id");

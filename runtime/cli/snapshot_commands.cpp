@@ -79,7 +79,7 @@ exit_status history_main(const invocation& call) {
   line.optional_argument("ID", id, "A session's id or name (default: all your snapshots)");
   listing output(line);
   SPACE_TRY(line.parse());
-  const std::string session = id ? SPACE_TRY(parse_id(*id, "the session's id")) : "";
+  const std::string session = id ? SPACE_TRY(parse_session_id(*id)) : "";
 
   client node = SPACE_TRY(client::connect());
   const pb::SnapshotList history = SPACE_TRY(node.snapshots(session));

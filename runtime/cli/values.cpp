@@ -35,6 +35,12 @@ bool is_snapshot_id(std::string_view text) {
   return lower_case(trim(text)).starts_with(snapshot_prefix);
 }
 
+result<std::string> parse_session_id(std::string_view text) {
+  if (!is_snapshot_id(text)) return parse_name(text, "the session's id");
+  return fail(code::INVALID, in_quotes(trim(text)),
+              " is a snapshot, not a session; 'space branch' makes a session of it");
+}
+
 result<std::string> parse_snapshot_id(std::string_view text) {
   if (is_snapshot_id(text)) return parse_id(text, "the snapshot's id");
   return fail(code::INVALID, in_quotes(text),

@@ -16,6 +16,7 @@ result<std::string> parse_name(std::string_view text, std::string_view what);
 result<std::string> parse_id(std::string_view text, std::string_view what);
 
 bool is_snapshot_id(std::string_view text);
+result<std::string> parse_session_id(std::string_view text);
 result<std::string> parse_snapshot_id(std::string_view text);
 
 /// Each word may hold several names, as "$(cat ids)" does.

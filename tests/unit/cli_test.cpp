@@ -183,6 +183,7 @@ TEST(output, quotes_words_for_a_shell) {
 TEST(values, tell_snapshots_from_sessions_in_any_case) {
   EXPECT_EQ(parse_snapshot_id(" SNAP-0A1b\r\n").value(), "snap-0a1b");
   EXPECT_THAT(error_of(parse_snapshot_id("snappy")), HasSubstr("space history"));
+  EXPECT_THAT(error_of(parse_exec({"Snap-0a1b", "ls"})), HasSubstr("not a session"));
 }
 
 TEST(history_tree, ends_with_the_line_that_leads_to_the_head) {
