@@ -31,10 +31,6 @@ result<double> percent_of_a_core(const test_node& node, seconds length) {
   return 100 * ((SPACE_TRY(node.cpu_time()) - before) / length);
 }
 
-void print_amount(const std::string& work, double amount, const char* unit, target goal) {
-  print_line({.work = work, .score = amount, .unit = unit, .goal = goal});
-}
-
 }  // namespace
 
 result<> idle_row(testbed& bed) {
@@ -50,6 +46,8 @@ result<> idle_row(testbed& bed) {
   std::vector<std::string> ids(count);
   for (std::string& id : ids) id = SPACE_TRY(create_and_run(api, pb::UNTIL_REMOVED, claims));
   const double each = (SPACE_TRY(mebibytes_in_use()) - before) / count;
+  // After its last command, each sandbox is checked once more for changed files.
+  if (!bed.is_short()) std::this_thread::sleep_for(default_snapshot_interval + 1s);
   const double cpu = SPACE_TRY(percent_of_a_core(node, watch));
 
   // The figures count only if all of them were alive throughout.
@@ -62,7 +60,7 @@ result<> idle_row(testbed& bed) {
   print_amount(concat("an idle sandbox, of ", count), each, " MiB", at_most(1));
   print_amount(concat("an idle daemon, with ", count, " sandboxes"), cpu, "% of a core",
                at_most(0.5));
-  return node.remove_all_sessions();
+  return node.remove_everything();
 }
 
 }  // namespace space::bench

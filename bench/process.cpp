@@ -13,6 +13,15 @@ program operator+(program first, const program& rest) {
   return first;
 }
 
+program dd(const char* source, uint64_t bytes) {
+  return {"/bin/dd",     concat("if=", source),  "bs=128K", "iflag=count_bytes,fullblock",
+          "status=none", concat("count=", bytes)};
+}
+
+program write_random(const std::string& path, uint64_t bytes) {
+  return dd("/dev/urandom", bytes) + program{"of=" + path};
+}
+
 result<pid_t> spawn(const program& argv, int output_fd, int errors_fd) {
   static const int null = ::open("/dev/null", O_RDWR | O_CLOEXEC);
   std::vector<char*> words;

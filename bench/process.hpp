@@ -15,6 +15,12 @@ using program = std::vector<std::string>;
 
 program operator+(program first, const program& rest);
 
+/// Writes blocks as large as cat's.
+program dd(const char* source, uint64_t bytes);
+
+/// Replaces a file with random bytes, and leaves them unflushed.
+program write_random(const std::string& path, uint64_t bytes);
+
 /// Stdin is /dev/null, as is stdout unless `output_fd` is given. Stderr is ours unless `errors_fd`
 /// is.
 result<pid_t> spawn(const program& argv, int output_fd = -1, int errors_fd = -1);

@@ -59,6 +59,10 @@ void print_line(const report_line& line) {
                verdict});
 }
 
+void print_amount(const std::string& work, double amount, const char* unit, target goal) {
+  print_line({.work = work, .score = amount, .unit = unit, .goal = goal});
+}
+
 void print_comparison(const std::string& work, const measurement& ours, const measurement& theirs,
                       std::optional<target> goal, uint64_t bytes_per_sample) {
   const double time_ratio = ours.percentile(50) / theirs.percentile(50);

@@ -42,6 +42,9 @@ std::string rounded(double value);
 void print_header();
 void print_line(const report_line& line);
 
+/// A figure that has no peer.
+void print_amount(const std::string& work, double amount, const char* unit, target goal);
+
 /// Compares medians: as times if the target is `at_most`, or else as speeds. With
 /// `bytes_per_sample`, the figures are shown as throughput.
 void print_comparison(const std::string& work, const measurement& ours, const measurement& theirs,

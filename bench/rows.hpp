@@ -17,4 +17,12 @@ result<> copy_row(testbed& bed);
 
 result<> idle_row(testbed& bed);
 
+result<> pause_row(testbed& bed);
+result<> snapshot_row(testbed& bed);
+
+result<> branch_row(testbed& bed);
+result<> fanout_row(testbed& bed);
+
+result<> rolling_row(testbed& bed);
+
 }  // namespace space::bench

@@ -15,6 +15,11 @@ using seconds = std::chrono::duration<double>;
 struct pool_claims {
   uint64_t hits = 0;
   uint64_t total = 0;
+
+  void add(bool hit) {
+    hits += hit ? 1 : 0;
+    ++total;
+  }
 };
 
 struct contender {

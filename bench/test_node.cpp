@@ -3,6 +3,7 @@
 #include <btrfsutil.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -98,7 +99,7 @@ result<std::unique_ptr<test_node>> test_node::start(const std::string& spaced_pa
 
 test_node::~test_node() {
   if (pid_ == 0) return;
-  std::ignore = remove_all_sessions();
+  std::ignore = remove_everything();
   ::kill(pid_, SIGTERM);
   ::waitpid(pid_, nullptr, 0);
 }
@@ -115,11 +116,27 @@ std::string test_node::address() const { return concat("unix:", state_folder_, "
 
 result<seconds> test_node::cpu_time() const { return cpu_time_with_helpers(pid_); }
 
-result<> test_node::wait_for_clean_up() const {
+result<os::unique_fd> test_node::open_pool() const {
   const std::vector<pid_t> launchers = SPACE_TRY(helpers_of(pid_));
   if (launchers.empty()) return fail(code::NOT_FOUND, "spaced has no launcher");
-  const os::unique_fd pool = SPACE_TRY(
-      os::open_at(AT_FDCWD, concat("/proc/", launchers.front(), "/root/pool"), O_DIRECTORY));
+  return os::open_at(AT_FDCWD, concat("/proc/", launchers.front(), "/root/pool"), O_DIRECTORY);
+}
+
+result<double> test_node::mebibytes_on_disk() const {
+  const os::unique_fd pool = SPACE_TRY(open_pool());
+  SPACE_SYS(::syncfs(pool.get()), "flush the pool");
+  struct statvfs use{};
+  SPACE_SYS(::fstatvfs(pool.get(), &use), "measure the pool");
+  return static_cast<double>((use.f_blocks - use.f_bfree) * use.f_frsize) / mebibyte;
+}
+
+result<> test_node::wait_for_clean_up() const {
+  const os::unique_fd pool = SPACE_TRY(open_pool());
+  client api = SPACE_TRY(connect());
+  SPACE_TRY(wait_until("removed snapshots have gone", [&]() -> result<bool> {
+    return std::ssize(SPACE_TRY(os::list_folder(pool.get(), "snapshots"))) <=
+           SPACE_TRY(api.snapshots()).snapshots_size();
+  }));
   SPACE_TRY(wait_until("only warm sandboxes are left", [&pool]() -> result<bool> {
     const uint64_t warm =
         SPACE_TRY(metric(SPACE_TRY(fetch_metrics()), R"(space_sandboxes{state="warm"})"));
@@ -128,10 +145,15 @@ result<> test_node::wait_for_clean_up() const {
   return wait_until("btrfs has cleaned up", [&pool] { return cleaner_is_done(pool.get()); });
 }
 
-result<> test_node::remove_all_sessions() const {
+result<> test_node::remove_everything() const {
   client api = SPACE_TRY(connect());
   const pb::SessionList all = SPACE_TRY(api.list());
   for (const pb::Session& session : all.sessions()) SPACE_TRY(api.remove(session.id()));
+  const pb::SnapshotList left = SPACE_TRY(api.snapshots());
+  for (const pb::Snapshot& snapshot : left.snapshots()) {
+    // The node removes all but a user's by itself.
+    if (snapshot.kind() == pb::Snapshot::USER) SPACE_TRY(api.remove_snapshot(snapshot.id()));
+  }
   return {};
 }
 

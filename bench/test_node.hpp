@@ -5,8 +5,11 @@
 #include "bench/process.hpp"
 #include "bench/sampling.hpp"
 #include "runtime/client/client.hpp"
+#include "runtime/os/fd.hpp"
 
 namespace space::bench {
+
+constexpr std::chrono::seconds default_snapshot_interval{30};
 
 /// A spaced of our own, with a default template. It is stopped when destroyed.
 class test_node {
@@ -28,13 +31,19 @@ class test_node {
   /// Of spaced and the launcher's processes.
   result<seconds> cpu_time() const;
 
-  /// Until only the warm pool's sandboxes are left, and btrfs has cleaned up after the others.
+  /// Until only the warm pool's sandboxes and the listed snapshots are left, and btrfs has cleaned
+  /// up after the others.
   result<> wait_for_clean_up() const;
 
-  result<> remove_all_sessions() const;
+  /// What the pool holds, data and metadata, once all of it is written.
+  result<double> mebibytes_on_disk() const;
+
+  /// Sessions and snapshots.
+  result<> remove_everything() const;
 
  private:
   result<> wait_until_ready();
+  result<os::unique_fd> open_pool() const;
 
   pid_t pid_;
   std::string state_folder_;

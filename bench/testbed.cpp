@@ -41,21 +41,25 @@ result<program> testbed::peer(const std::string& name) {
   return peers_[name];
 }
 
-result<> run_true(client& node, const std::string& session) {
+result<> run_in(client& node, const std::string& session, const program& argv) {
   pb::Exec request;
-  request.add_argv("/bin/true");
+  request.mutable_argv()->Add(argv.begin(), argv.end());
   request.set_no_input(true);
-  const pb::Exit exit = SPACE_TRY(SPACE_TRY(node.exec(session, request)).finish()).exit;
-  if (exit.status() == 0) return {};
-  return fail(code::INTERNAL, "/bin/true ended with ", exit.status(), ": ", exit.message());
+  const command_result end = SPACE_TRY(SPACE_TRY(node.exec(session, request)).finish());
+  if (end.exit.status() == 0) return {};
+  return fail(code::INTERNAL, argv[0], " ended with ", end.exit.status(), ": ", end.exit.message(),
+              end.errors);
+}
+
+result<> run_true(client& node, const std::string& session) {
+  return run_in(node, session, {"/bin/true"});
 }
 
 result<std::string> create_and_run(client& node, pb::Lifetime lifetime, pool_claims& claims) {
   pb::CreateSession request;
   request.set_lifetime(lifetime);
   const pb::Session session = SPACE_TRY(node.create(request));
-  claims.hits += session.from_warm_pool() ? 1 : 0;
-  ++claims.total;
+  claims.add(session.from_warm_pool());
   SPACE_TRY(run_true(node, session.id()));
   return session.id();
 }

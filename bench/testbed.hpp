@@ -39,7 +39,8 @@ class testbed {
   std::map<std::string, program> peers_;
 };
 
-/// Runs /bin/true through the client library.
+/// Through the client library. Fails unless the command exits with 0.
+result<> run_in(client& node, const std::string& session, const program& argv);
 result<> run_true(client& node, const std::string& session);
 
 /// Creates a session, runs its first command, and counts the claim. Returns the session's id.

@@ -13,12 +13,6 @@ schedule one_sample_a_turn(const testbed& bed) {
   return {.rounds = bed.is_short() ? 3 : 7, .samples_per_turn = 1, .longest_turn = seconds(1)};
 }
 
-/// Writes blocks as large as cat's.
-program dd(const char* source, uint64_t bytes) {
-  return {"/bin/dd",     concat("if=", source),  "bs=128K", "iflag=count_bytes,fullblock",
-          "status=none", concat("count=", bytes)};
-}
-
 contender drained(std::string name, program argv, uint64_t bytes) {
   return {std::move(name), [argv = std::move(argv), bytes] {
             return time_of([&] { return run_and_drain(argv, bytes); });
@@ -66,7 +60,7 @@ result<> copy_row(testbed& bed) {
   const std::string id = SPACE_TRY(node.create({})).id();
   const uint64_t bytes = bytes_to_move(bed);
   const std::string original = bed.path("original");
-  SPACE_TRY(run(dd("/dev/urandom", bytes) + program{"of=" + original}));
+  SPACE_TRY(run(write_random(original, bytes)));
 
   const destination on_host{{}, bed.path("copy")};
   const contender pipe = copying(
