@@ -38,9 +38,7 @@ bool packer::can_pack(const struct stat& status) {
 }
 
 result<> packer::add(const tree_entry& entry) {
-  if (entry.path.size() >= max_path_bytes) {
-    return fail(code::LIMIT, "the path is over ", max_path_bytes, " bytes");
-  }
+  SPACE_TRY(check_path_length(entry.path));
   if (S_ISREG(entry.status.st_mode)) return add_file(entry);
   if (S_ISDIR(entry.status.st_mode)) return add_folder(entry);
   if (can_pack(entry.status)) return add_special(entry);
@@ -52,7 +50,9 @@ result<> packer::add(const tree_entry& entry) {
 }
 
 result<> packer::add_whiteout(const std::string& path) {
-  return out_.add({.path = whiteouts::marker_for(path)});
+  const header marker{.path = whiteouts::marker_for(path)};
+  SPACE_TRY(check_path_length(marker.path));
+  return out_.add(marker);
 }
 
 result<> packer::add_contents(const std::string& path, int fd, const struct stat& status) {

@@ -38,6 +38,28 @@ entry_kind kind_of(archive_entry* entry) {
   }
 }
 
+std::string percent_encoded(std::string_view name) {
+  constexpr std::string_view digits = "0123456789ABCDEF";
+  std::string encoded;
+  for (const char character : name) {
+    const auto byte = static_cast<unsigned char>(character);
+    if (byte > ' ' && byte <= '~' && byte != '%' && byte != '=') {
+      encoded += character;
+    } else {
+      encoded += {'%', digits[byte >> 4], digits[byte & 15]};
+    }
+  }
+  return encoded;
+}
+
+/// libarchive writes each attribute in two notations, and decodes the name of only one.
+void drop_encoded_twins(std::map<std::string, std::string>& xattrs) {
+  for (const auto& [name, value] : std::map(xattrs)) {
+    const auto twin = xattrs.find(percent_encoded(name));
+    if (twin != xattrs.end() && twin->first != name && twin->second == value) xattrs.erase(twin);
+  }
+}
+
 header header_of(archive_entry* entry) {
   const auto text = [](const char* value) { return value == nullptr ? "" : value; };
   const auto id = [](uint64_t value) {
@@ -60,6 +82,7 @@ header header_of(archive_entry* entry) {
   while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
     parsed.xattrs[name].assign(static_cast<const char*>(value), size);
   }
+  drop_encoded_twins(parsed.xattrs);
   return parsed;
 }
 

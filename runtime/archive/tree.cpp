@@ -71,6 +71,11 @@ class walker {
 
 }  // namespace
 
+result<> check_path_length(std::string_view path) {
+  if (path.size() < max_path_bytes) return {};
+  return fail(code::LIMIT, "the path is over ", max_path_bytes, " bytes");
+}
+
 result<std::string> tree_path(std::string_view name) {
   if (name.size() > max_path_bytes) {
     return fail(code::LIMIT, "the path ", in_quotes(name), " is over ", max_path_bytes, " bytes");

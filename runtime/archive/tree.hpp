@@ -24,6 +24,9 @@ enum class links : uint64_t {
   follow = RESOLVE_NO_MAGICLINKS,  // For a process whose own root confines it.
 };
 
+/// Leaves room for the slash that tar puts after a folder.
+result<> check_path_length(std::string_view path);
+
 /// The tree path for a name in an archive. A leading "/" is dropped, and ".." is an error.
 result<std::string> tree_path(std::string_view name);
 

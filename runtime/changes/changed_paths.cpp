@@ -18,9 +18,27 @@ using changes::btrfs_item;
 using changes::take;
 using changes::take_bytes;
 
+struct link {
+  uint64_t folder;
+  std::string name;
+};
+
+// An extended reference, for a name that no longer fits its folder's item, is a plain one with the
+// folder before it.
+void add_links(btrfs_item references, std::vector<link>& links) {
+  const bool are_extended = references.type == BTRFS_INODE_EXTREF_KEY;
+  while (!references.data.empty()) {
+    const uint64_t folder = are_extended ? take<uint64_t>(references.data) : references.offset;
+    const auto reference = take<btrfs_inode_ref>(references.data);
+    links.push_back({folder, std::string(take_bytes(references.data, reference.name_len))});
+  }
+}
+
 struct changed_inode {
   uint64_t number;
   bool is_new;
+  uint32_t link_count;
+  std::vector<link> links;  // Those that lay in changed leaves, which is usually all.
 };
 
 struct inode_changes {
@@ -41,7 +59,10 @@ result<inode_changes> find_changes(changes::btrfs_items& items, uint64_t after_g
     if (item.type == BTRFS_INODE_ITEM_KEY) {
       const auto inode = take<btrfs_inode_item>(item.data);
       if (inode.transid <= after_generation) return;
-      found.changed.push_back({item.inode, inode.generation > after_generation});
+      found.changed.push_back({item.inode, inode.generation > after_generation, inode.nlink});
+    } else if (item.type == BTRFS_INODE_REF_KEY || item.type == BTRFS_INODE_EXTREF_KEY) {
+      if (found.changed.empty() || found.changed.back().number != item.inode) return;
+      add_links(item, found.changed.back().links);
     } else if (item.type == BTRFS_DIR_INDEX_KEY) {
       const auto name = take<btrfs_dir_item>(item.data);
       if (name.transid <= after_generation || name.type != BTRFS_FT_DIR) return;
@@ -68,13 +89,15 @@ class inode_locator {
         folders_{{upper, changed_paths::root}, {BTRFS_FIRST_FREE_OBJECTID, std::nullopt}} {}
 
   /// One for each of its names beneath upper/.
-  result<std::vector<size_t>> nodes_of(uint64_t inode) {
+  result<std::vector<size_t>> nodes_of(const changed_inode& inode) {
     std::vector<size_t> nodes;
-    if (const auto known = folders_.find(inode); known != folders_.end()) {
+    if (const auto known = folders_.find(inode.number); known != folders_.end()) {
       if (known->second) nodes.push_back(*known->second);
       return nodes;
     }
-    for (const auto& [folder, name] : SPACE_TRY(links_to(inode))) {
+    const bool has_all = inode.links.size() == inode.link_count;
+    const std::vector<link> links = has_all ? inode.links : SPACE_TRY(links_to(inode.number));
+    for (const auto& [folder, name] : links) {
       const std::optional<size_t> parent = SPACE_TRY(node_of_folder(folder));
       if (parent) nodes.push_back(paths_.child(*parent, name));
     }
@@ -82,30 +105,18 @@ class inode_locator {
   }
 
  private:
-  struct link {
-    uint64_t folder;
-    std::string name;
-  };
-
   result<std::vector<link>> links_to(uint64_t inode) {
     std::vector<link> links;
-    const auto note = [&](btrfs_item item) {
-      while (!item.data.empty()) {
-        // An extended reference, for a name that no longer fits its folder's item, is a plain one
-        // with the folder before it.
-        const bool is_extended = item.type == BTRFS_INODE_EXTREF_KEY;
-        const uint64_t folder = is_extended ? take<uint64_t>(item.data) : item.offset;
-        const auto reference = take<btrfs_inode_ref>(item.data);
-        links.push_back({folder, std::string(take_bytes(item.data, reference.name_len))});
-      }
-    };
+    const auto note = [&](const btrfs_item& item) { add_links(item, links); };
     SPACE_TRY(items_.search({inode, inode, BTRFS_INODE_REF_KEY, BTRFS_INODE_EXTREF_KEY}, note));
     return links;
   }
 
   result<std::optional<size_t>> node_of_folder(uint64_t inode) {
     std::vector<std::pair<uint64_t, std::string>> climbed;
+    std::unordered_set<uint64_t> seen;
     while (!folders_.contains(inode)) {
+      if (!seen.insert(inode).second) return fail(code::INTERRUPTED, "folders moved meanwhile");
       std::vector<link> links = SPACE_TRY(links_to(inode));
       if (links.empty()) return std::nullopt;  // Deleted, but still open.
       climbed.emplace_back(inode, std::move(links.front().name));
@@ -141,7 +152,7 @@ result<> add_changed_paths(int subvolume_fd, uint64_t after_generation, changed_
   const inode_changes found = SPACE_TRY(find_changes(items, after_generation));
   inode_locator locator(items, upper.st_ino, into);
   for (const changed_inode& inode : found.changed) {
-    for (const size_t index : SPACE_TRY(locator.nodes_of(inode.number))) {
+    for (const size_t index : SPACE_TRY(locator.nodes_of(inode))) {
       into.nodes[index].is_changed = true;
       into.nodes[index].is_moved |= index != changed_paths::root && found.is_moved(inode);
     }

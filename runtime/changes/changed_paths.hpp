@@ -28,8 +28,8 @@ struct changed_paths {
   std::vector<node> nodes = std::vector<node>(1);
 };
 
-/// Adds what changed beneath upper/ of a read-only subvolume after a generation, at a cost in
-/// proportion to the change. Needs the host's CAP_SYS_ADMIN. Blocks.
+/// Adds what changed beneath upper/ of a subvolume after a generation, at a cost in proportion to
+/// the change. Complete only if it is read-only. Needs the host's CAP_SYS_ADMIN. Blocks.
 result<> add_changed_paths(int subvolume_fd, uint64_t after_generation, changed_paths& into);
 
 }  // namespace space

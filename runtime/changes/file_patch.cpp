@@ -24,7 +24,9 @@ std::string git_quoted(const std::string& path) {
       escaped += character;
     }
   }
-  return escaped == path ? path : concat('"', escaped, '"');
+  // Git leaves a folder that ends in a space unquoted, and then cannot read its own header.
+  const bool is_plain = escaped == path && path.find(" /") == std::string::npos;
+  return is_plain ? path : concat('"', escaped, '"');
 }
 
 std::string_view git_mode(const archive::tree_entry& entry) {

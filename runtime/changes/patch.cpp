@@ -30,6 +30,7 @@ class project_files {
     const auto choose = [&](const std::string& path, const version& before,
                             const version& after) -> result<step> {
       if (path == top_) return check_top(before, after);
+      SPACE_TRY(archive::check_path_length(path));
       if (lower_case(archive::name_of(path)) == ".git") return step::skip;
       const file_change change{path.substr(top_.empty() ? 0 : top_.size() + 1), as_file(before),
                                as_file(after)};

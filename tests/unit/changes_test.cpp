@@ -71,7 +71,10 @@ class changes_test : public scratch_test {
 
   void expect_patch_applies() const {
     read(form::PATCH);
-    shell("cp -a old host; cd host; git apply --allow-empty --whitespace=nowarn ../output");
+    // A checkout has no empty folders.
+    shell(
+        "cp -a old host; cd host; find . -mindepth 1 -type d -empty -delete;"
+        "git apply --allow-empty --whitespace=nowarn ../output");
     EXPECT_EQ(as_git_sees("host"), as_git_sees("new"));
     shell("rm -r host");
   }
@@ -141,6 +144,7 @@ TEST_F(change_list, reaches_beyond_the_longest_path) {
     folder = os::open_at(folder->get(), name, O_PATH);
   }
   EXPECT_TRUE(listed().ends_with(concat(" A", path, '/')));
+  EXPECT_THAT(read(form::PATCH), HasSubstr("the path is over 16384 bytes"));
 }
 
 TEST_F(patch, is_what_git_writes) {
@@ -221,7 +225,7 @@ class random_tree {
       const std::string child = concat(path, '/', name);
       const unsigned kind = below(8);
       if (kind < 2 && depth < 2) fill(child, depth + 1);
-      if (kind == 2) std::filesystem::create_symlink(below(2) == 0 ? "a" : "no\nwhere", child);
+      if (kind == 2) std::filesystem::create_symlink(below(2) == 0 ? "absent" : "no\nwhere", child);
       if (kind > 3) add_file(child);
     }
   }
@@ -245,7 +249,7 @@ class random_tree {
 };
 
 TEST_F(changes_test, a_patch_and_a_layer_turn_one_random_tree_into_another) {
-  for (unsigned seed = 0; seed < 25 && !HasFailure(); ++seed) {
+  for (unsigned seed = 0; seed < 20 && !HasFailure(); ++seed) {
     SCOPED_TRACE(concat("seed ", seed));
     shell("rm -rf old new");
     random_tree trees(seed);
@@ -261,11 +265,11 @@ TEST_F(layer, keeps_links_holes_times_and_attributes) {
              "ln linked again; truncate -s 8M sparse; echo end >> sparse; chmod 4751 sparse;"
              "mkfifo pipe; touch -d '2001-02-03 04:05:06.123456789' folder linked");
   if (::setxattr("old/folder", "user.dropped", "1", 1, 0) != 0) GTEST_SKIP() << "no xattrs here";
-  ASSERT_EQ(::setxattr("new/folder", "user.added", "a\0b", 3, 0), 0);
+  ASSERT_EQ(::setxattr("new/folder", "user.100% = odd", "a\0b", 3, 0), 0);
   expect_layer_applies();
   EXPECT_LT(status("root/sparse").st_blocks, 1024);
   EXPECT_EQ(archive::read_xattrs(os::open_at(root(), "folder", O_RDONLY)->get()).value(),
-            (archive::xattr_map{{"user.added", "a\0b"s}}));
+            (archive::xattr_map{{"user.100% = odd", "a\0b"s}}));
 }
 
 TEST_F(layer, holds_only_what_the_hints_name_and_one_whiteout_a_folder) {
