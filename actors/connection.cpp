@@ -45,6 +45,7 @@ class connection : public actor_state {
                  .on_broken = [this](const error& cause) { on_broken(cause); }}) {
     follow(daemon_.address());
     use_scheduler(std::move(scheduler));
+    client_.start_reading();
   }
 
   interface::behavior_type behavior() {

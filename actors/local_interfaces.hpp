@@ -13,6 +13,11 @@ using shared_fd = std::shared_ptr<os::unique_fd>;
 struct await_ready {};
 struct claim_slot {};
 
+/// Answered with null if none is ready.
+struct claim_warm {
+  std::string template_digest;
+};
+
 struct session_changed {
   pb::SessionRecord record;
   std::string why;  // If the user did not ask for it.
@@ -96,6 +101,7 @@ struct start_serving {
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::shared_sandbox)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::await_ready)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::claim_slot)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::claim_warm)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::session_changed)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::session_ended)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::freeze_for_memory)
@@ -126,7 +132,8 @@ using local_node = control_actor::extend<
     replies_to<template_unpacked>::with<pb::Template>,
     replies_to<pin_snapshot>::with<pinned_snapshot>, replies_to<pin_head>::with<pinned_snapshot>,
     replies_to<snapshot_taken>::with<pinned_snapshot>,
-    replies_to<drop_rolling_snapshots>::with<uint64_t>>;
+    replies_to<drop_rolling_snapshots>::with<uint64_t>,
+    replies_to<claim_warm>::with<shared_sandbox>>;
 using local_session = session_actor::extend<reacts_to<freeze_for_memory>, reacts_to<tick>,
                                             replies_to<capture>::with<pinned_snapshot>>;
 using relay_actor = supervised_actor::extend_with<stream_peer>;
@@ -161,7 +168,7 @@ local_session spawn_session(services& host, const local_node& node, pb::SessionR
                             os::unique_fd channel = {}, stream_peer holder = {});
 
 sandbox_actor spawn_sandbox(services& host, const supervised_actor& session, std::string id,
-                            uint64_t memory_limit, os::unique_fd channel);
+                            uint64_t memory_limit, bool durable, os::unique_fd channel);
 
 pool_slot_actor spawn_pool_slot(services& host, const local_node& node, slot_kind kind);
 

@@ -66,7 +66,8 @@ class node : public actor_state {
         },
         [this](const pin_head& of) { return to_response(snapshots_.pin_head_of(of.session)); },
         [this](snapshot_taken& taken) { return to_response(snapshots_.publish(std::move(taken))); },
-        [this](const drop_rolling_snapshots& of) { return snapshots_.drop_rolling(of.session); }};
+        [this](const drop_rolling_snapshots& of) { return snapshots_.drop_rolling(of.session); },
+        [this](const claim_warm& of) { return respond(pool_.claim_if_ready(of.template_digest)); }};
   }
 
  private:

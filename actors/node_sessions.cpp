@@ -101,13 +101,22 @@ task<shared_sandbox> node_sessions::give_sandbox(pb::SessionRecord& record) {
   };
   if (kind.durable) {
     SPACE_CO_CHECK(co_await owner_.run_on(host_.store_thread, commit));
-    host_.flush_store_soon();
+    if (!std::exchange(commit_is_due_, true)) owner_.detach(commit_files_soon());
   } else {
     // A run has nothing to lose yet, so it does not wait. The row lets it outlast a restart.
     sandbox->ownership.keep();
     host_.run_chore(host_.store_thread, "cannot record a run", commit);
   }
   co_return sandbox;
+}
+
+/// An fsync in the session would do this too, but there may never be one.
+task<> node_sessions::commit_files_soon() {
+  co_await owner_.sleep_for(500ms);
+  commit_is_due_ = false;
+  host_.run_chore(host_.chores, "cannot commit new sessions",
+                  [&host = host_] { return host.sandboxes.commit(); });
+  co_return {};
 }
 
 task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch request) {
@@ -144,9 +153,11 @@ task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch reque
 task<std::vector<shared_sandbox>> node_sessions::give_sandboxes(
     std::vector<pb::SessionRecord>& branches) {
   std::vector<task<shared_sandbox>> starting;
-  for (const pb::SessionRecord& record : branches) {
-    auto start = [&host = host_, origin = record.origin(), plan = plan_sandbox(record)] {
-      return host.start_from(origin, plan);
+  for (pb::SessionRecord& record : branches) {
+    SPACE_CO_TRY(warm, co_await with_.pool.claim_if_ready(record.session().template_digest()));
+    record.mutable_session()->set_from_warm_pool(warm != nullptr);
+    auto start = [&host = host_, origin = record.origin(), plan = plan_sandbox(record), warm] {
+      return host.start_from(origin, plan, warm);
     };
     starting.push_back(owner_.begin(owner_.run_on(host_.snapshots, start)));
   }
@@ -169,7 +180,6 @@ task<std::vector<shared_sandbox>> node_sessions::give_sandboxes(
     return {};
   };
   SPACE_CO_CHECK(co_await owner_.run_on(host_.store_thread, commit));
-  host_.flush_store_soon();
   co_return sandboxes;
 }
 

@@ -47,6 +47,7 @@ class node_sessions {
   void supervise(const std::string& id, const local_session& actor);
   task<> restart(std::string id, caf::error reason);
   void release(const std::string& id, uint64_t peak_memory);
+  task<> commit_files_soon();
   void publish_counts() const;
 
   actor_state& owner_;
@@ -54,6 +55,7 @@ class node_sessions {
   local_node::pointer self_;
   collaborators with_;
   std::map<std::string, local_session> actors_;
+  bool commit_is_due_ = false;
 };
 
 }  // namespace space

@@ -83,6 +83,10 @@ task<pb::Done> node_snapshots::remove(std::string tenant, std::string id) {
   const pb::Snapshot& info = doomed.record.info();
   SPACE_CO_CHECK(catalog_.find(tenant, info.id()));  // Another client may have been first.
   catalog_.hide(info.id());
+  // Again, since its parent's removal may have rewritten the row meanwhile.
+  owner_.host.run_chore(
+      owner_.host.store_thread, "cannot hide a snapshot",
+      [&host = owner_.host, record = *catalog_.get(info.id())] { return host.state.put(record); });
   events_.publish(tenant, pb::Lifecycle::SNAPSHOT_REMOVED, info.session(), info.id());
   co_return pb::Done();
 }

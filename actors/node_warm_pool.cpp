@@ -9,6 +9,7 @@ namespace {
 
 // The command that follows a claim is often over by then, and has had the cores to itself.
 constexpr auto refill_delay = 5ms;
+constexpr auto refit_time = 5ms;
 constexpr auto delay_after_failure = 2s;
 
 bool has_died(const fresh_sandbox& sandbox) {
@@ -29,7 +30,7 @@ warm_pool::shelf& warm_pool::shelf_for(const slot_kind& kind) {
       .first->second;
 }
 
-task<warm_pool::claimed> warm_pool::claim(slot_kind kind) {
+task<warm_pool::claimed> warm_pool::claim(slot_kind kind, std::chrono::milliseconds busy_for) {
   for (;;) {
     shelf& from = shelf_for(kind);
     const auto ready = static_cast<uint32_t>(std::ranges::count(from.slots, true, &slot::ready));
@@ -43,7 +44,7 @@ task<warm_pool::claimed> warm_pool::claim(slot_kind kind) {
     } else {
       actor = spawn_pool_slot(owner_.host, self_, kind);
     }
-    refill_soon(ready > 1 ? refill_delay : 0ms);
+    refill_soon(busy_for + (ready > 1 ? refill_delay : 0ms));
 
     auto sandbox = co_await owner_.ask<shared_sandbox>(actor, claim_slot());
     if (is_stocked && (!sandbox || has_died(**sandbox))) continue;
@@ -51,6 +52,16 @@ task<warm_pool::claimed> warm_pool::claim(slot_kind kind) {
     owner_.host.metrics.count_claim(ready > 0);
     co_return claimed{std::move(*sandbox), ready > 0};
   }
+}
+
+task<shared_sandbox> warm_pool::claim_if_ready(std::string template_digest) {
+  const slot_kind kind{std::move(template_digest), false};  // Its own root unmounts with no flush.
+  if (std::ranges::none_of(shelf_for(kind).slots, &slot::ready)) {
+    refill_soon(refill_delay);
+    co_return nullptr;
+  }
+  SPACE_CO_TRY(taken, co_await claim(kind, refit_time));
+  co_return taken.sandbox;
 }
 
 void warm_pool::pin(const std::string& template_digest) {

@@ -15,8 +15,11 @@ class warm_pool {
     bool was_ready = false;
   };
 
-  /// Starts a sandbox if none is ready.
-  task<claimed> claim(slot_kind kind);
+  /// Starts a sandbox if none is ready. Refilling waits `busy_for` longer.
+  task<claimed> claim(slot_kind kind, std::chrono::milliseconds busy_for = 0ms);
+
+  /// For a branch or a rollback to refit. Null if none is ready: starting one would be no quicker.
+  task<shared_sandbox> claim_if_ready(std::string template_digest);
 
   /// Keeps sandboxes of this template ready even while nobody asks for it.
   void pin(const std::string& template_digest);

@@ -16,7 +16,7 @@ class sandbox : public actor_state {
   using interface = sandbox_actor;
 
   sandbox(interface::pointer self, services& shared, const caf::actor_addr& session, std::string id,
-          uint64_t memory_limit, const shared_fd& channel)
+          uint64_t memory_limit, bool durable, const shared_fd& channel)
       : actor_state(self, shared, "sandbox"),
         self_(self),
         id_(std::move(id)),
@@ -26,7 +26,7 @@ class sandbox : public actor_state {
                 .on_closed = [this](uint32_t stream) { commands_.erase(stream); },
                 .on_broken = [this](const error& cause) { on_broken(cause); }}) {
     follow(session);
-    detach(expect_hello());
+    detach(listen(durable));
   }
 
   interface::behavior_type behavior() {
@@ -52,7 +52,14 @@ class sandbox : public actor_state {
     status.set_state(guest_.greeted() ? concat(guest_.open_streams(), " streams") : "connecting");
   }
 
-  task<> expect_hello() {
+  // Its commands start at once, but are not heard until the session's row is on disk. So nobody
+  // learns of an fsync whose session a power cut could still take away.
+  task<> listen(bool durable) {
+    result<> flushed;
+    auto flush = [&host = host] { return host.state.flush(); };
+    if (durable) flushed = co_await run_on(host.flushes, flush);
+    guest_.start_reading();
+    SPACE_CO_CHECK(flushed);
     co_await sleep_for(hello_patience);
     if (!guest_.greeted()) quit({code::INTERRUPTED, "the sandbox's guest does not answer"});
     co_return {};
@@ -131,9 +138,10 @@ class sandbox : public actor_state {
 }  // namespace
 
 sandbox_actor spawn_sandbox(services& host, const supervised_actor& session, std::string id,
-                            uint64_t memory_limit, os::unique_fd channel) {
+                            uint64_t memory_limit, bool durable, os::unique_fd channel) {
   return spawn_actor<sandbox>(session.home_system(), host, session.address(), std::move(id),
-                              memory_limit, std::make_shared<os::unique_fd>(std::move(channel)));
+                              memory_limit, durable,
+                              std::make_shared<os::unique_fd>(std::move(channel)));
 }
 
 }  // namespace space

@@ -137,8 +137,9 @@ void session::announce_freezing() {
 // ---- Its sandbox ----
 
 void session::supervise_sandbox(os::unique_fd channel) {
-  sandbox_ = spawn_sandbox(host, interface(self_), record_.sandbox(),
-                           info().limits().memory_bytes(), std::move(channel));
+  sandbox_ =
+      spawn_sandbox(host, interface(self_), record_.sandbox(), info().limits().memory_bytes(),
+                    info().lifetime() != pb::WITH_CLIENT, std::move(channel));
   watch(sandbox_.address(), [this](const caf::error& reason) {
     sandbox_ = nullptr;
     detach(in_turn(recover_from(reason)));
@@ -192,7 +193,9 @@ task<> session::give_up_sandbox(std::string why) {
 // The row goes first: recovery would not look for the sandbox of a suspended session.
 task<> session::wake() {
   SPACE_CO_CHECK(co_await move_on(session_event::resume, std::string()));
-  auto start = [&host = host, plan = plan_sandbox(record_)] { return host.sandboxes.start(plan); };
+  sandbox_plan plan = plan_sandbox(record_);
+  plan.keeps_disk_limit = true;  // With its allowance for rolling snapshots.
+  auto start = [&host = host, plan] { return host.sandboxes.start(plan); };
   auto channel = co_await run_on(host.requests, start);
   if (!channel) {
     co_await move_on(session_event::suspend, channel.error().message);

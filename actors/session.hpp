@@ -53,6 +53,7 @@ class session : public actor_state {
   task<bool> check_processes(bool files_only, const char* fate);
   task<pinned_snapshot> run_snapshot_job(pb::Snapshot::Kind kind, bool freeze_meanwhile);
   task<pinned_snapshot> snapshot_now(capture how);
+  task<pinned_snapshot> roll(const pb::FileSurvey& files);
   task<pb::Snapshot> take_snapshot(pb::TakeSnapshot request);
   task<> suspend_sandbox(bool files_only, std::string why);
   task<pb::Snapshot> roll_back(pb::Rollback request);

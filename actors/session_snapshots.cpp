@@ -65,16 +65,27 @@ task<pb::FileSurvey> session::survey(const pinned_snapshot& head) {
 
 /// A rolling one is taken only if the last no longer shows the files as they are.
 task<pinned_snapshot> session::snapshot_now(capture how) {
-  SPACE_CO_TRY(busy, co_await check_processes(how.files_only, "a snapshot cannot hold"));
   if (how.kind == pb::Snapshot::ROLLING) {
     const pin_head ours{info().id()};
     SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
-    if (head.record.facts().generation() > 0 && !head.record.removed()) {
-      SPACE_CO_TRY(files, co_await survey(head));
-      if (!files.changed()) co_return head;
-    }
+    SPACE_CO_TRY(files, co_await survey(head));
+    if (!files.changed() && head.record.facts().generation() > 0 && !head.record.removed())
+      co_return head;
+    co_return co_await roll(files);
   }
+  SPACE_CO_TRY(busy, co_await check_processes(how.files_only, "a snapshot cannot hold"));
   co_return co_await run_snapshot_job(how.kind, busy && !should_be_frozen());
+}
+
+task<pinned_snapshot> session::roll(const pb::FileSurvey& files) {
+  SPACE_CO_TRY(busy, co_await check_processes(true, ""));
+  SPACE_CO_TRY(taken,
+               co_await run_snapshot_job(pb::Snapshot::ROLLING, busy && !should_be_frozen()));
+  if (files.snapshots_count()) {
+    SPACE_CO_CHECK(co_await allow_extra_disk(
+        std::min(taken.record.facts().disk_bytes(), info().limits().disk_bytes())));
+  }
+  co_return taken;
 }
 
 task<pb::Snapshot> session::take_snapshot(pb::TakeSnapshot request) {
@@ -123,8 +134,10 @@ task<pb::Snapshot> session::roll_back(pb::Rollback request) {
 
 // The new sandbox is made beside the old, and one row switches between them.
 task<pb::Snapshot> session::replace_files(const pinned_snapshot& target) {
-  auto start = [&host = host, target, plan = plan_sandbox(record_)] {
-    return host.start_from(target.record.info().id(), plan);
+  const claim_warm wanted{info().template_digest()};
+  SPACE_CO_TRY(warm, co_await ask<shared_sandbox>(node_, wanted));
+  auto start = [&host = host, target, plan = plan_sandbox(record_), warm] {
+    return host.start_from(target.record.info().id(), plan, warm);
   };
   auto starting = begin(run_on(host.snapshots, start));
   SPACE_CO_TRY(replaced, co_await run_snapshot_job(pb::Snapshot::REPLACED, false));
@@ -193,12 +206,8 @@ task<> session::take_rolling_snapshot() {
     co_return co_await allow_extra_disk(0);
   }
   if (!files.changed()) co_return {};
-  SPACE_CO_TRY(busy, co_await check_processes(true, ""));
-  SPACE_CO_TRY(taken,
-               co_await run_snapshot_job(pb::Snapshot::ROLLING, busy && !should_be_frozen()));
-  if (!files.snapshots_count()) co_return {};
-  co_return co_await allow_extra_disk(
-      std::min(taken.record.facts().disk_bytes(), info().limits().disk_bytes()));
+  SPACE_CO_CHECK(co_await roll(files));
+  co_return {};
 }
 
 task<> session::allow_extra_disk(uint64_t bytes) {

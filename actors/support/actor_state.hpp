@@ -42,7 +42,9 @@ class actor_state {
   auto run_on(workers& threads, Work& work) -> task<typename decltype(work())::value_type> {
     auto outcome = std::make_shared<std::optional<decltype(work())>>();
     auto start = [&](std::coroutine_handle<> self) {
-      threads.submit([work = std::move(work), outcome, resume = inside(self)]() mutable {
+      threads.submit([work = std::move(work), outcome, resume = inside(self),
+                      owner = std::weak_ptr(alive_)]() mutable {
+        if (owner.expired()) return;  // Its successor may have decided otherwise since.
         *outcome = work();
         resume();
       });
@@ -165,6 +167,7 @@ class actor_state {
   void stop_actor(const pb::StopActor& request);
 
   caf::scheduled_actor* actor_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::string kind_;
   std::set<std::coroutine_handle<>> tasks_;
   std::map<caf::actor_addr, exit_handler> watched_;

@@ -11,7 +11,6 @@ stream_relay::stream_relay(actor_state& owner, os::unique_fd socket, multiplexer
       on_readable_(owner.inside([this] { receive(); })),
       on_writable_(owner.inside([this] { flush(); })),
       flush_is_due_(true) {
-  on_readable_();
   on_writable_();
 }
 

@@ -23,6 +23,8 @@ class stream_relay {
 
   stream_relay(actor_state& owner, os::unique_fd socket, multiplexer::role side, handlers events);
 
+  void start_reading() { on_readable_(); }
+
   /// Opens a stream towards the socket.
   result<uint32_t> open(const google::protobuf::MessageLite& request, const stream_end& other);
 

@@ -12,9 +12,10 @@ struct sandbox_plan {
   std::string id;
   std::string template_digest;
   pb::Limits limits;
-  bool durable = true;     // Whether fsync must work in it.
-  bool has_files = false;  // Continue from the files of an earlier sandbox with this id.
-  std::string machine_id;  // If set, what /etc/machine-id shows.
+  bool durable = true;            // Whether fsync must work in it.
+  bool has_files = false;         // Continue from the files of an earlier sandbox with this id.
+  std::string machine_id;         // If set, what /etc/machine-id shows.
+  bool keeps_disk_limit = false;  // As it was last set for those files.
 };
 
 struct inventory {
@@ -54,6 +55,9 @@ class backend {
   /// All of which anything is left. Call this before the first `start`.
   virtual result<inventory> list() = 0;
 
+  /// Makes the sandboxes that exist survive a power cut, though not yet what they have written.
+  virtual result<> commit() = 0;
+
   /// What would be lost if it stopped.
   virtual result<pb::Activity> find_activity(const std::string& id) = 0;
 
@@ -66,6 +70,10 @@ class backend {
 
   /// Gives the new sandbox `id` a snapshot's files, to `start` with.
   virtual result<> clone(const std::string& snapshot, const std::string& id) = 0;
+
+  /// Quicker than those two, for a sandbox that is running and has never been used. After a
+  /// failure, destroy it.
+  virtual result<> refit(const std::string& snapshot, const sandbox_plan& plan) = 0;
 
   virtual result<> delete_snapshot(const std::string& snapshot) = 0;
 

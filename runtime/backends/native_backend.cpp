@@ -11,6 +11,17 @@ std::string subvolume_of(const std::string& snapshot) {
   return snapshot.empty() ? "" : snapshot.substr(snapshot_prefix.size());
 }
 
+pb::StartSandbox order_for(const sandbox_plan& plan) {
+  pb::StartSandbox start;
+  start.set_template_digest(storage::folder_name_of(plan.template_digest));
+  *start.mutable_limits() = plan.limits;
+  start.set_durable(plan.durable);
+  start.set_has_files(plan.has_files);
+  start.set_machine_id(plan.machine_id);
+  start.set_keeps_disk_limit(plan.keeps_disk_limit);
+  return start;
+}
+
 }  // namespace
 
 native_backend::native_backend(launcher::handle& launcher, const launcher::cgroup_tree& cgroups)
@@ -57,12 +68,7 @@ result<launcher::handle::answer> native_backend::call(const std::string& id,
 
 result<os::unique_fd> native_backend::start(const sandbox_plan& plan) {
   pb::LauncherRequest request;
-  pb::StartSandbox& start = *request.mutable_start();
-  start.set_template_digest(storage::folder_name_of(plan.template_digest));
-  *start.mutable_limits() = plan.limits;
-  start.set_durable(plan.durable);
-  start.set_has_files(plan.has_files);
-  start.set_machine_id(plan.machine_id);
+  *request.mutable_start() = order_for(plan);
   return SPACE_TRY(call(plan.id, request)).socket;
 }
 
@@ -117,6 +123,13 @@ result<inventory> native_backend::list() {
   return all;
 }
 
+result<> native_backend::commit() {
+  pb::LauncherRequest request;
+  request.mutable_commit();
+  SPACE_TRY(launcher_.call(request));
+  return {};
+}
+
 result<pb::Activity> native_backend::find_activity(const std::string& id) {
   pb::LauncherRequest request;
   request.mutable_find_activity();
@@ -142,6 +155,14 @@ result<> native_backend::clone(const std::string& snapshot, const std::string& i
   pb::LauncherRequest request;
   request.set_clone_snapshot(subvolume_of(snapshot));
   SPACE_TRY(call(id, request));
+  return {};
+}
+
+result<> native_backend::refit(const std::string& snapshot, const sandbox_plan& plan) {
+  pb::LauncherRequest request;
+  request.mutable_refit()->set_snapshot(subvolume_of(snapshot));
+  *request.mutable_refit()->mutable_like() = order_for(plan);
+  SPACE_TRY(call(plan.id, request));
   return {};
 }
 

@@ -21,11 +21,13 @@ class native_backend : public backend {
   result<> stop(const std::string& id) override;
   result<> destroy(const std::string& id) override;
   result<inventory> list() override;
+  result<> commit() override;
   result<pb::Activity> find_activity(const std::string& id) override;
   result<pb::FileSurvey> survey(const std::string& id, uint64_t generation) override;
   result<pb::SnapshotFacts> snapshot(const std::string& id, const std::string& snapshot,
                                      bool freeze_meanwhile) override;
   result<> clone(const std::string& snapshot, const std::string& id) override;
+  result<> refit(const std::string& snapshot, const sandbox_plan& plan) override;
   result<> delete_snapshot(const std::string& snapshot) override;
   result<> read(const std::string& snapshot, pb::ReadFiles request, int output) override;
 

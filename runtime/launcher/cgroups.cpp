@@ -216,19 +216,20 @@ result<> cgroup_tree::set_limits(const std::string& id, const pb::Limits& limits
                 : write(cpu, id, "cpu.cfs_quota_us", concat(quota_us));
 }
 
+bool cgroup_tree::is_frozen(const std::string& id) const {
+  return is_v2_ ? table_value(read(freezer, id, "cgroup.events"), "frozen") == 1
+                : trim(read(freezer, id, "freezer.state")) == "FROZEN";
+}
+
 result<> cgroup_tree::freeze(const std::string& id, bool frozen) const {
   using namespace std::chrono_literals;
   const auto request = [&](bool to_freeze) {
     return is_v2_ ? write(freezer, id, "cgroup.freeze", to_freeze ? "1" : "0")
                   : write(freezer, id, "freezer.state", to_freeze ? "FROZEN" : "THAWED");
   };
-  const auto stands_still = [&] {
-    return is_v2_ ? table_value(read(freezer, id, "cgroup.events"), "frozen") == 1
-                  : trim(read(freezer, id, "freezer.state")) == "FROZEN";
-  };
   SPACE_TRY(request(frozen));
   const auto give_up_at = std::chrono::steady_clock::now() + 30s;
-  for (auto pause = 20us; frozen && !stands_still(); pause = std::min(2 * pause, 10'000us)) {
+  for (auto pause = 20us; frozen && !is_frozen(id); pause = std::min(2 * pause, 10'000us)) {
     if (std::chrono::steady_clock::now() > give_up_at) {
       SPACE_TRY(request(false));
       return fail(code::INTERNAL, "cannot freeze the sandbox: a process is stuck in the kernel");

@@ -30,6 +30,7 @@ class cgroup_tree {
   result<> set_limits(const std::string& id, const pb::Limits& limits) const;
   /// Returns once every process stands still.
   result<> freeze(const std::string& id, bool frozen) const;
+  bool is_frozen(const std::string& id) const;
   result<> remove(const std::string& id) const;
   result<std::vector<std::string>> list() const;
 

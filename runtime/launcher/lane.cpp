@@ -34,7 +34,8 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
   const auto request = SPACE_TRY(parse<pb::LauncherRequest>(received.data));
   const std::string& subject = request.subject();
   // It becomes a path, and spaced is not trusted with those.
-  if (!is_hex(subject) && !request.has_list() && !request.has_measure_storage()) {
+  if (!is_hex(subject) && !request.has_list() && !request.has_measure_storage() &&
+      !request.has_commit()) {
     return fail(code::INVALID, "a bad sandbox id or template digest");
   }
   switch (request.kind_case()) {
@@ -81,6 +82,10 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
     case kSurvey:
       *out.reply.mutable_survey() = SPACE_TRY(survey_files(here, subject, request.survey()));
       return {};
+    case kCommit:
+      return storage::commit(here.files.volumes());
+    case kRefit:
+      return refit_sandbox(here, subject, request.refit());
     case kFindActivity:
       *out.reply.mutable_activity() = find_activity(here, subject);
       return {};

@@ -1,5 +1,6 @@
 #include "runtime/launcher/sandbox_mounts.hpp"
 
+#include <sched.h>
 #include <sys/stat.h>
 
 #include "runtime/launcher/confined_child.hpp"
@@ -46,6 +47,10 @@ result<> attach_in_staging(int mount, const char* path) {
   return os::attach_mount(mount, root.get(), path + 1);
 }
 
+planned_mount planned_machine_id(const std::string& id) {
+  return {kind::text, "etc/machine-id", id + '\n'};
+}
+
 /// The text lives in a nameless file of /dev/shm, so no snapshot or diff has it.
 result<> show_text(const planned_mount& planned, int root) {
   const auto target =
@@ -58,6 +63,21 @@ result<> show_text(const planned_mount& planned, int root) {
   SPACE_TRY(os::attach_mount(SPACE_TRY(os::clone_mount(root, path)).get(), root, planned.target));
   SPACE_SYS(::unlinkat(root, path, 0), "remove ", path);
   return {};
+}
+
+result<> move_into(int overlay, const std::string& machine_id, uid_t first_host_id) {
+  const auto old_root = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_PATH));
+  SPACE_TRY(os::attach_mount(overlay, old_root.get(), "."));
+  for (const char* folder : {"proc", "dev", "sys"}) {
+    const auto mount =
+        SPACE_TRY(os::open_at(old_root.get(), folder, O_PATH, 0, RESOLVE_NO_SYMLINKS));
+    SPACE_TRY(os::attach_mount(mount.get(), overlay, folder));
+  }
+  if (!machine_id.empty()) {
+    const acting_as sandbox_root(first_host_id);
+    SPACE_TRY(show_text(planned_machine_id(machine_id), overlay));
+  }
+  return os::pivot_into(overlay);
 }
 
 /// Calls `make` with the pool at staging::layers, and its files under the ids of a user namespace.
@@ -104,7 +124,7 @@ std::vector<planned_mount> plan_mounts(const std::string& id, const std::string&
       {kind::filesystem, "dev/shm", "tmpfs", {"source=shm"}},
       {kind::bind, "sys", staging::system}};
   plan.insert(plan.end(), masks().begin(), masks().end());
-  if (!machine_id.empty()) plan.push_back({kind::text, "etc/machine-id", machine_id + '\n'});
+  if (!machine_id.empty()) plan.push_back(planned_machine_id(machine_id));
   // Java, Go and Node size their heaps and thread pools by what they read here.
   for (const auto& view : cgroups.views()) {
     plan.push_back(
@@ -150,6 +170,15 @@ result<> enter_root(int overlay, const std::vector<planned_mount>& plan) {
     SPACE_TRY(os::attach_mount(mount.get(), overlay, planned.target));
   }
   return os::pivot_into(overlay);
+}
+
+result<> replace_root(int guest_pidfd, int overlay, const std::string& machine_id,
+                      uid_t first_host_id) {
+  const auto home = SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY));
+  SPACE_SYS(::setns(guest_pidfd, CLONE_NEWNS), "enter the sandbox's mounts");
+  auto moved = move_into(overlay, machine_id, first_host_id);
+  if (::setns(home.get(), CLONE_NEWNS) != 0) std::abort();
+  return moved;
 }
 
 result<> confine_to(os::unique_fd root, int socket, const seccomp_filter& filter) {

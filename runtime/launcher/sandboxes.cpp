@@ -18,6 +18,7 @@ namespace space::launcher {
 namespace {
 
 struct running_guest {
+  pid_t pid;
   os::unique_fd pidfd;
   uint32_t id_range;
 };
@@ -38,7 +39,7 @@ std::optional<running_guest> find_guest(const host& here, const std::string& id)
     // Still listed, so the descriptor is not for a stranger that was given the same pid.
     if (std::ranges::count(here.cgroups.guest_processes(id), pid) == 0) continue;
     const uid_t uid = to_number<uid_t>(status_line(status, "\nUid:").at(1)).value_or(0);
-    return running_guest{std::move(pidfd), (uid - here.first_id) / ids_per_range};
+    return running_guest{pid, std::move(pidfd), (uid - here.first_id) / ids_per_range};
   }
   return std::nullopt;
 }
@@ -69,7 +70,7 @@ result<os::unique_fd> build(const host& here, const std::string& id,
   SPACE_TRY(request.has_files()
                 ? here.files.reopen_volume(id)
                 : here.files.create_volume(id, request.template_digest(), request.id_range()));
-  SPACE_TRY(limit_sandbox(here, id, request.limits()));
+  SPACE_TRY(limit_sandbox(here, id, request.limits(), request.keeps_disk_limit()));
 
   const guest_start start{plan_mounts(id, request.machine_id(), here.cgroups),
                           SPACE_TRY(here.cgroups.doors_to_work(id)),
@@ -100,6 +101,24 @@ result<os::unique_fd> start_sandbox(const host& here, const std::string& id,
   return socket;
 }
 
+result<> refit_sandbox(const host& here, const std::string& id, const pb::Refit& request) {
+  if (!is_hex(request.snapshot()) || !is_hex(request.like().template_digest())) {
+    return fail(code::INVALID, "a bad snapshot id or template digest");
+  }
+  const auto guest = find_guest(here, id);
+  if (!guest) return fail(code::SANDBOX_LOST, "its sandbox has ended");
+  const uid_t first_host_id = first_id_of(here.first_id, guest->id_range);
+  const auto ids =
+      SPACE_TRY(os::open_at(AT_FDCWD, concat("/proc/", guest->pid, "/ns/user"), O_RDONLY));
+  SPACE_TRY(here.files.delete_volume(id, guest->id_range));
+  SPACE_TRY(here.files.clone_snapshot(request.snapshot(), id));
+  SPACE_TRY(here.files.reopen_volume(id));
+  SPACE_TRY(limit_sandbox(here, id, request.like().limits()));
+  const auto overlay = SPACE_TRY(make_overlay(id, request.like(), ids.get(), first_host_id));
+  return replace_root(guest->pidfd.get(), overlay.get(), request.like().machine_id(),
+                      first_host_id);
+}
+
 result<os::unique_fd> connect_to_guest(const host& here, const std::string& id) {
   if (const auto guest = find_guest(here, id)) {
     auto socket = connect_through(here, guest->pidfd.get());
@@ -109,9 +128,10 @@ result<os::unique_fd> connect_to_guest(const host& here, const std::string& id) 
   return fail(code::SANDBOX_LOST, "its sandbox has ended");
 }
 
-result<> limit_sandbox(const host& here, const std::string& id, const pb::Limits& limits) {
+result<> limit_sandbox(const host& here, const std::string& id, const pb::Limits& limits,
+                       bool keeps_disk_limit) {
   SPACE_TRY(here.cgroups.set_limits(id, limits));
-  return here.files.limit_volume(id, limits.disk_bytes());
+  return here.files.limit_volume(id, limits.disk_bytes(), keeps_disk_limit);
 }
 
 result<> stop_sandbox(const host& here, const std::string& id) {

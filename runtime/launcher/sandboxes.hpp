@@ -11,10 +11,14 @@ namespace space::launcher {
 result<os::unique_fd> start_sandbox(const host& here, const std::string& id,
                                     const pb::StartSandbox& request);
 
+/// After a failure, the sandbox is good only for being destroyed.
+result<> refit_sandbox(const host& here, const std::string& id, const pb::Refit& request);
+
 /// Fails with SANDBOX_LOST if it does not run.
 result<os::unique_fd> connect_to_guest(const host& here, const std::string& id);
 
-result<> limit_sandbox(const host& here, const std::string& id, const pb::Limits& limits);
+result<> limit_sandbox(const host& here, const std::string& id, const pb::Limits& limits,
+                       bool keeps_disk_limit = false);
 
 /// These succeed if there is nothing left to do.
 result<> stop_sandbox(const host& here, const std::string& id);

@@ -31,7 +31,8 @@ result<changed_paths> hints_for(const host& here, const std::string& snapshot,
 result<pb::SnapshotFacts> snapshot_sandbox(const host& here, const std::string& id,
                                            const pb::SnapshotSandbox& request) {
   if (!is_hex(request.snapshot())) return fail(code::INVALID, "a bad snapshot id");
-  if (!request.freeze()) return here.files.snapshot_volume(id, request.snapshot());
+  if (!request.freeze() || here.cgroups.is_frozen(id))
+    return here.files.snapshot_volume(id, request.snapshot());
   // A snapshot waits for unwritten data. Most of that can go out while the workload still runs.
   constexpr uint64_t quick_to_write = 8 * mebibyte;
   if (here.cgroups.unwritten_bytes(id) > quick_to_write) ::syncfs(here.files.volumes());

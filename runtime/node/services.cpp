@@ -44,7 +44,13 @@ result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string
 }
 
 result<std::shared_ptr<fresh_sandbox>> services::start_from(const std::string& snapshot,
-                                                            sandbox_plan plan) {
+                                                            sandbox_plan plan,
+                                                            std::shared_ptr<fresh_sandbox> warm) {
+  if (warm) {
+    plan.id = warm->id;
+    SPACE_TRY(sandboxes.refit(snapshot, plan));
+    return warm;
+  }
   plan.id = random_hex(16);
   auto fresh = std::make_shared<fresh_sandbox>(*this, plan.id, os::unique_fd());
   SPACE_TRY(sandboxes.clone(snapshot, plan.id));

@@ -56,8 +56,9 @@ class services {
   result<std::shared_ptr<fresh_sandbox>> start_sandbox(const std::string& template_digest,
                                                        bool durable);
 
-  /// The same on a snapshot's files. It makes up the plan's id.
-  result<std::shared_ptr<fresh_sandbox>> start_from(const std::string& snapshot, sandbox_plan plan);
+  /// The same on a snapshot's files. It makes up the plan's id, or uses `warm` if that is given.
+  result<std::shared_ptr<fresh_sandbox>> start_from(const std::string& snapshot, sandbox_plan plan,
+                                                    std::shared_ptr<fresh_sandbox> warm);
 
   // These return at once, and log a failure.
   void destroy_soon(const std::string& sandbox);

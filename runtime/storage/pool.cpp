@@ -19,9 +19,6 @@ namespace {
 
 constexpr std::string_view format_version = "1";
 
-/// In a volume that shares data with a snapshot. Its quota would carry over, so it is never reused.
-constexpr const char* shared_mark = "/shared";
-
 result<disk_image> open_image(int folder, const std::string& name, uint64_t headroom) {
   auto image = disk_image::open(folder, name, headroom);
   if (!image) return within(image.error(), name);
@@ -46,6 +43,15 @@ struct allowance {
   int entries = 64;
   off_t bytes = mebibyte;
 };
+
+/// What its snapshots hold may still count against it, and would pass to its next user.
+bool is_charged_little(int parent, const std::string& name) {
+  const auto use =
+      os::open_at(parent, name, O_RDONLY | O_DIRECTORY).and_then([](const auto& volume) {
+        return quota_use_of(volume.get());
+      });
+  return use && use->bytes <= 128 * kibibyte;
+}
 
 /// False if there is more in it than is quick to remove. No process may be using the folder.
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than the allowance.
@@ -114,7 +120,7 @@ result<> pool::delete_volume(const std::string& id, std::optional<uint32_t> spar
   constexpr uint32_t max_spares = 256;
   allowance left;
   const bool set_aside = spare_number && *spare_number < max_spares &&
-                         !os::exists(volumes(), id + shared_mark) &&
+                         is_charged_little(volumes(), id) &&
                          remove_small_tree(volumes(), id + "/upper", left) &&
                          remove_small_tree(volumes(), id + "/work/work", left) &&
                          ::renameat2(volumes(), id.c_str(), spares_.get(),
@@ -131,8 +137,6 @@ result<> pool::delete_and_reclaim(int parent, const std::string& name) const {
 
 result<pb::SnapshotFacts> pool::snapshot_volume(const std::string& id,
                                                 const std::string& snapshot) const {
-  // A full quota may refuse the mark, but then the volume is too large to be reused anyway.
-  ::mknodat(volumes(), (id + shared_mark).c_str(), S_IFREG, 0);
   const auto volume = SPACE_TRY(os::open_at(volumes(), id, O_RDONLY | O_DIRECTORY));
   SPACE_TRY(snapshot_subvolume(volume.get(), snapshots(), snapshot, true));
   const auto made = SPACE_TRY(os::open_at(snapshots(), snapshot, O_RDONLY | O_DIRECTORY));
@@ -151,8 +155,9 @@ result<> pool::delete_snapshot(const std::string& snapshot) const {
   return delete_and_reclaim(snapshots(), snapshot);
 }
 
-result<> pool::limit_volume(const std::string& id, uint64_t bytes) const {
+result<> pool::limit_volume(const std::string& id, uint64_t bytes, bool unless_limited) const {
   const auto volume = SPACE_TRY(os::open_at(volumes(), id, O_RDONLY | O_DIRECTORY));
+  if (unless_limited && SPACE_TRY(has_limit(volume.get()))) return {};
   return limit_subvolume(volume.get(), bytes);
 }
 

@@ -35,7 +35,7 @@ class pool {
                          uint32_t spare_number) const;
   result<> delete_volume(const std::string& id, std::optional<uint32_t> spare_number) const;
 
-  result<> limit_volume(const std::string& id, uint64_t bytes) const;
+  result<> limit_volume(const std::string& id, uint64_t bytes, bool unless_limited) const;
 
   /// These two are durable when they return.
   result<pb::SnapshotFacts> snapshot_volume(const std::string& id,

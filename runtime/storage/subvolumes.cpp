@@ -19,6 +19,12 @@ result<> check(btrfs_util_error outcome, const Parts&... action) {
   return os::fail_errno(action...);
 }
 
+result<uint64_t> id_of(int subvolume) {
+  uint64_t id = 0;
+  SPACE_TRY(check(::btrfs_util_subvolume_id_fd(subvolume, &id), "identify a subvolume"));
+  return id;
+}
+
 template <class Item>
 result<Item> quota_item(int filesystem, uint32_t type, uint64_t offset) {
   btrfs_ioctl_search_args search{.key = {.tree_id = BTRFS_QUOTA_TREE_OBJECTID,
@@ -58,7 +64,7 @@ result<> delete_subvolume(int parent, const std::string& name) {
     const auto subvolume = os::open_at(parent, name, O_RDONLY | O_DIRECTORY);
     if (!subvolume && subvolume.error().system_error == ENOENT) return {};
     if (!subvolume) return failure(subvolume.error());
-    SPACE_TRY(check(::btrfs_util_subvolume_id_fd(subvolume->get(), &id), "identify ", name));
+    id = SPACE_TRY(id_of(subvolume->get()));
   }
   SPACE_TRY(check(::btrfs_util_delete_subvolume_fd(parent, name.c_str(), 0), "delete ", name));
   // Kernels before 6.11 leave the quota group behind. Later ones refuse this, and remove it later.
@@ -98,9 +104,14 @@ result<> commit(int filesystem) {
   return check(::btrfs_util_wait_sync_fd(filesystem, transaction), "commit the pool");
 }
 
+result<bool> has_limit(int subvolume) {
+  const uint64_t id = SPACE_TRY(id_of(subvolume));
+  return SPACE_TRY(quota_item<btrfs_qgroup_limit_item>(subvolume, BTRFS_QGROUP_LIMIT_KEY, id))
+             .max_rfer > 0;
+}
+
 result<quota_use> quota_use_of(int subvolume) {
-  uint64_t id = 0;
-  SPACE_TRY(check(::btrfs_util_subvolume_id_fd(subvolume, &id), "identify a subvolume"));
+  const uint64_t id = SPACE_TRY(id_of(subvolume));
   const auto status =
       SPACE_TRY(quota_item<btrfs_qgroup_status_item>(subvolume, BTRFS_QGROUP_STATUS_KEY, 0));
   const auto use =

@@ -17,6 +17,7 @@ result<os::unique_fd> create_subvolume(int parent, const std::string& name);
 result<> delete_subvolume(int parent, const std::string& name);
 
 result<> limit_subvolume(int subvolume, uint64_t bytes);
+result<bool> has_limit(int subvolume);
 result<> seal_subvolume(int subvolume);
 
 /// Flushes the source's data and commits, so the copy is durable when this returns.

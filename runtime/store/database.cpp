@@ -37,9 +37,9 @@ result<> database::migrate(std::span<const char* const> migrations) {
 }
 
 result<> database::run_script(const std::string& sql) {
-  if (::sqlite3_exec(connection_.get(), sql.c_str(), nullptr, nullptr, nullptr) == SQLITE_OK)
-    return {};
-  return last_error();
+  const int status = ::sqlite3_exec(connection_.get(), sql.c_str(), nullptr, nullptr, nullptr);
+  flush_->is_needed = true;
+  return status == SQLITE_OK ? result<>() : last_error();
 }
 
 result<std::vector<std::string>> database::run(const char* sql,
@@ -59,6 +59,7 @@ result<std::vector<std::string>> database::run(const char* sql,
   std::vector<std::string> rows;
   for (;;) {
     const int status = ::sqlite3_step(statement.get());
+    flush_->is_needed = true;
     if (status == SQLITE_DONE) return rows;
     if (status != SQLITE_ROW) return last_error();
     const auto* data = static_cast<const char*>(::sqlite3_column_blob(statement.get(), 0));
@@ -74,8 +75,10 @@ result<> database::in_transaction(const std::function<result<>()>& changes) {
 }
 
 result<> database::flush() const {
-  SPACE_SYS(::fdatasync(write_ahead_log_.get()), "flush the store");
-  return {};
+  const std::lock_guard lock(flush_->one_at_a_time);
+  if (!flush_->is_needed.exchange(false) || ::fdatasync(write_ahead_log_.get()) == 0) return {};
+  flush_->is_needed = true;
+  return os::fail_errno("flush the store");
 }
 
 failure database::last_error() const {

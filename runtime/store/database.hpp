@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -40,6 +42,11 @@ class database {
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_{nullptr, nullptr};
   std::map<const char*, std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>> statements_;
   os::unique_fd write_ahead_log_;
+  struct flush_state {
+    std::mutex one_at_a_time;
+    std::atomic<bool> is_needed = true;
+  };
+  std::unique_ptr<flush_state> flush_ = std::make_unique<flush_state>();
 };
 
 }  // namespace space

@@ -27,6 +27,7 @@ struct unused_backend : backend {
   result<> stop(const std::string& /*id*/) override { return unused(); }
   result<> destroy(const std::string& /*id*/) override { return unused(); }
   result<inventory> list() override { return unused(); }
+  result<> commit() override { return unused(); }
   result<pb::Activity> find_activity(const std::string& /*id*/) override { return unused(); }
   result<pb::FileSurvey> survey(const std::string& /*id*/, uint64_t /*generation*/) override {
     return unused();
@@ -36,6 +37,9 @@ struct unused_backend : backend {
     return unused();
   }
   result<> clone(const std::string& /*snapshot*/, const std::string& /*id*/) override {
+    return unused();
+  }
+  result<> refit(const std::string& /*snapshot*/, const sandbox_plan& /*plan*/) override {
     return unused();
   }
   result<> delete_snapshot(const std::string& /*snapshot*/) override { return unused(); }
@@ -78,7 +82,7 @@ struct hostile_guest : testing::Test {
     auto sockets = os::make_socket_pair(SOCK_STREAM).value();
     fake_guest guest{std::move(sockets.theirs),
                      spawn_sandbox(host, caf::actor_cast<supervised_actor>(self->address()), "0", 0,
-                                   std::move(sockets.ours))};
+                                   false, std::move(sockets.ours))};
     self->monitor(guest.sandbox);
     pb::Hello hello;
     hello.set_newest_version(protocol_version);
