@@ -110,7 +110,7 @@ std::string json_line(const pb::Change& change) {
 
 std::string json_line(const pb::Lifecycle& event) {
   return line_of({{"event", lower_case(pb::Lifecycle::Kind_Name(event.kind()))},
-                  {"time", event.unix_ms()},
+                  {"unix_ms", event.unix_ms()},
                   {"session", or_null(event.session())},
                   {"snapshot", or_null(event.snapshot())},
                   {"detail", or_null(event.detail())}});
@@ -123,8 +123,8 @@ std::string json_lines(const pb::SnapshotList& history) {
                       {"session", snapshot.session()},
                       {"parent", or_null(snapshot.parent())},
                       {"kind", lower_case(pb::Snapshot::Kind_Name(snapshot.kind()))},
-                      {"created", snapshot.created_unix_ms()},
-                      {"size", snapshot.size_bytes()},
+                      {"created_unix_ms", snapshot.created_unix_ms()},
+                      {"size_bytes", snapshot.size_bytes()},
                       {"head", snapshot.id() == history.head()}});
   }
   return lines;

@@ -26,6 +26,14 @@ result<changed_paths> hints_for(const host& here, const std::string& snapshot,
   return hints;
 }
 
+bool shows_changes(int volume, uint64_t generation) {
+  changed_paths changes;
+  // The volume is live, so a failure means that it changed under our eyes.
+  if (!add_changed_paths(volume, generation, changes)) return true;
+  return changes.nodes.size() > 1 ||
+         (generation > 0 && changes.nodes[changed_paths::root].is_changed);
+}
+
 }  // namespace
 
 result<pb::SnapshotFacts> snapshot_sandbox(const host& here, const std::string& id,
@@ -45,13 +53,15 @@ result<pb::SnapshotFacts> snapshot_sandbox(const host& here, const std::string& 
 result<pb::FileSurvey> survey_files(const host& here, const std::string& id, uint64_t generation) {
   const auto volume = SPACE_TRY(os::open_at(here.files.volumes(), id, O_RDONLY | O_DIRECTORY));
   SPACE_TRY(storage::commit(volume.get()));
+  bool changed = shows_changes(volume.get(), generation);
+  if (!changed) {
+    // A write to an existing file reaches btrfs's records only with its data.
+    SPACE_SYS(::syncfs(volume.get()), "flush the pool");
+    changed = shows_changes(volume.get(), generation);
+  }
   const storage::quota_use use = SPACE_TRY(storage::quota_use_of(volume.get()));
-  changed_paths changes;
-  // The volume is live, so a failure means that it changed under our eyes.
-  const bool is_steady = add_changed_paths(volume.get(), generation, changes).has_value();
-  const bool top_changed = generation > 0 && changes.nodes[changed_paths::root].is_changed;
   pb::FileSurvey survey;
-  survey.set_changed(!is_steady || top_changed || changes.nodes.size() > 1);
+  survey.set_changed(changed);
   survey.set_disk_bytes(use.bytes);
   survey.set_snapshots_count(use.includes_snapshots);
   return survey;
