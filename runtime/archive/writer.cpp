@@ -44,7 +44,7 @@ void describe(archive_entry* out, const header& entry, std::span<const extent> e
 
 }  // namespace
 
-writer::writer(sink output)
+writer::writer(sink output, names allowed)
     : output_(std::move(output)), handle_(archive_write_new(), archive_write_free) {
   const auto emit = [](::archive*, void* context, const void* data, size_t size) -> la_ssize_t {
     auto& self = *static_cast<writer*>(context);
@@ -54,7 +54,9 @@ writer::writer(sink output)
     return sent ? static_cast<la_ssize_t>(size) : -1;
   };
   archive_write_set_format_pax(handle_.get());
-  archive_write_set_format_option(handle_.get(), "pax", "hdrcharset", "BINARY");
+  if (allowed == names::any_bytes) {
+    archive_write_set_format_option(handle_.get(), "pax", "hdrcharset", "BINARY");
+  }
   // libarchive's own blocking would copy every byte.
   archive_write_set_bytes_per_block(handle_.get(), 0);
   archive_write_open(handle_.get(), this, nullptr, emit, nullptr);

@@ -19,7 +19,10 @@ struct extent {
 /// Encodes a pax tar stream. Without `finish` the stream has no end marker, so a reader can tell.
 class writer {
  public:
-  explicit writer(sink output);
+  /// Names of any bytes need a keyword in each header, which GNU tar warns of.
+  enum class names { any_bytes, ascii };
+
+  explicit writer(sink output, names allowed = names::any_bytes);
   writer(const writer&) = delete;
   writer& operator=(const writer&) = delete;
   ~writer();

@@ -38,8 +38,8 @@ class pair_walker {
       return fail(code::NOT_FOUND, "no such file or folder, or it lies behind a symbolic link");
     }
     const changed_paths::node* hint = &hints_.nodes[changed_paths::root];
-    for (const std::string_view part : split(top, "/")) hint = &beneath(*hint, std::string(part));
-    SPACE_TRY(arrive(*hint, true, true));
+    for (const std::string_view part : split(top, "/")) hint = beneath(hint, std::string(part));
+    SPACE_TRY(arrive(hint, true, true));
 
     while (!levels_.empty()) {
       level& deepest = levels_.back();
@@ -50,7 +50,7 @@ class pair_walker {
       const std::string& name = deepest.names[deepest.next++];
       path_.resize(deepest.path_bytes);
       path_ = archive::join(path_, name);
-      SPACE_TRY(arrive(beneath(*deepest.hint, name), deepest.is_in_before, deepest.is_in_after));
+      SPACE_TRY(arrive(beneath(deepest.hint, name), deepest.is_in_before, deepest.is_in_after));
     }
     return {};
   }
@@ -68,18 +68,18 @@ class pair_walker {
   };
 
   /// A moved folder's hint stands for all beneath it.
-  const changed_paths::node& beneath(const changed_paths::node& hint, const std::string& name) {
-    if (hint.is_moved) return hint;
-    const auto found = hint.children.find(name);
-    return found == hint.children.end() ? no_change : hints_.nodes[found->second];
+  const changed_paths::node* beneath(const changed_paths::node* hint, const std::string& name) {
+    if (hint->is_moved) return hint;
+    const auto found = hint->children.find(name);
+    return found == hint->children.end() ? &no_change : &hints_.nodes[found->second];
   }
 
-  result<> arrive(const changed_paths::node& hint, bool may_be_in_before, bool may_be_in_after) {
+  result<> arrive(const changed_paths::node* hint, bool may_be_in_before, bool may_be_in_after) {
     const version before = may_be_in_before ? SPACE_TRY(before_.find(path_)) : std::nullopt;
     const version after = may_be_in_after ? SPACE_TRY(after_.find(path_)) : std::nullopt;
     if (!before && !after) return {};
     if (SPACE_TRY(visit_(path_, before, after)) == archive::step::skip) return {};
-    level folder{path_.size(), &hint, is_folder(before), is_folder(after)};
+    level folder{path_.size(), hint, is_folder(before), is_folder(after)};
     if (!folder.is_in_before && !folder.is_in_after) return {};
     folder.names = SPACE_TRY(names_to_visit(folder));
     levels_.push_back(std::move(folder));

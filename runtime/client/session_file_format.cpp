@@ -133,7 +133,7 @@ result<> write_session_image(const session_image& contents, const archive::sink&
       {blob_path(digest_of(manifest)), manifest},
       {blob_path(digest_of(config)), config},
   }};
-  archive::writer out(output);
+  archive::writer out(output, archive::writer::names::ascii);
   for (const auto& [path, text] : documents) {
     SPACE_TRY(add_member(out, path, text.size(), archive::read_from(text)));
   }
