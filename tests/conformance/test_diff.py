@@ -66,7 +66,7 @@ def copied(space, project):
 
 def test_a_new_session_has_no_changes(space, session, copied):
     for fresh in [session, copied, space.branch(copied.id)]:
-        fresh.sh("cat /etc/passwd; ls -R /etc .").text()
+        fresh.sh("cat /etc/passwd; ls -R /etc").text()
         assert changes(space, fresh.id) == []
         assert space("diff", "--patch", f"{fresh.id}:/etc").text() == ""
 

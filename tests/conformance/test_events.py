@@ -45,6 +45,13 @@ def test_every_subscriber_hears_a_sessions_life_in_order(start_node):
     ]
 
 
+def test_an_event_that_nobody_asked_for_says_why(start_node):
+    space = start_node({"snapshots.interval": "100ms", "snapshots.idle": "200ms"}).space
+    next_event = subscribe(space)
+    space.create()
+    assert "idle" in next(e for e in iter(next_event, None) if e["event"] == "suspended")["detail"]
+
+
 def test_a_subscriber_hears_nothing_of_another_tenant(start_node):
     node = start_node({"access.users": [OTHER_TENANT]})
     other = node.space.as_user(OTHER_TENANT)

@@ -76,6 +76,14 @@ def test_a_wrong_source_or_file_is_named(space, session, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_name_that_would_delete_its_neighbour_in_a_layer_is_refused(space, session, tmp_path):
+    session.write("kept", "/etc/.wh.passwd")
+    session.do("export", tmp_path / "out").refused("etc/.wh.passwd")
+    assert list(tmp_path.iterdir()) == []
+    space("template", "save", "saved", session.id).text()
+    assert space.sh("test -e /etc/passwd && cat /etc/.wh.*", "--template", "saved").text() == "kept"
+
+
 def test_a_saved_template_has_the_files_and_defaults_and_needs_no_source(space):
     session = space.create("--name", "work", "-e", "A=b", "-w", "/app")
     session.sh("echo first >file; rm /etc/group").text()

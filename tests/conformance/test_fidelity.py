@@ -82,8 +82,8 @@ OPERATIONS = [
     branch_from_an_orphaned_snapshot,
     export_and_import,
     restart,
-    reboot,
     reboot_while_paused,
+    reboot,
 ]
 
 
@@ -112,7 +112,7 @@ def test_nothing_is_altered_by(rich, operation):
 
 def test_nothing_is_altered_by_one_operation_after_another(rich):
     before = fidelity.describe(rich)
-    for operation in [export_and_import, *reversed(OPERATIONS), suspend, reboot]:
+    for operation in [*OPERATIONS, suspend, reboot, export_and_import, suspend, branch]:
         rich = operation(rich)
     fidelity.assert_same(fidelity.describe(rich), before)
 
@@ -126,7 +126,6 @@ def test_a_saved_template_differs_only_as_every_import_does(space, rich):
     before = fidelity.files(rich)
     space("template", "save", "saved", rich.id).text()
     after = fidelity.files(space.create("--template", "saved"))
-    del before[b"/made/with-acl"]["xattrs"]["system.posix_acl_access"]
     for remade in [b"/", b"/etc", b"/etc/hostname", b"/etc/hosts", b"/etc/resolv.conf"]:
         del before[remade]["mtime"], after[remade]["mtime"]
     fidelity.assert_same(after, before)

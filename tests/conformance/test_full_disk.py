@@ -80,9 +80,10 @@ def test_rm_of_a_snapshot_frees_the_room_that_only_it_held(disk, space, kept):
 
 def test_a_store_with_no_room_refuses_but_still_removes_and_restarts(node, disk, space, kept):
     snapshot = kept.snapshot()
+    # Each snapshot's record holds its session's settings.
+    bulky = space.create(*(f"-eV{number}={'v' * 100_000}" for number in range(5)))
     disk.fill()
-    labels = [word for number in range(60) for word in ["--label", f"k{number}={'v' * 1000}"]]
-    assert not all(happened(space("create", *labels)) for _ in range(300))
+    assert not all(happened(bulky.do("snapshot")) for _ in range(200))
     taken = try_everything(space, kept, snapshot)
     node.restart(signal.SIGKILL)
     space("rm", *space.session_ids() - {kept.id}).text()

@@ -69,7 +69,9 @@ def test_a_crash_leaves_all_or_nothing_of(start_node, tmp_path, case):
     space(*operation).text()
     duration = time.monotonic() - start
     whole = observe(space)
-    assert whole != nothing
+    # A rollback first takes its snapshot, and a whole one may stay though nothing was replaced.
+    only_snapshot = sorted(nothing + [found for found in whole if found[0] == "replaced"])
+    assert whole not in (nothing, only_snapshot)
 
     chance = random.Random(case)
     for moment in range(MOMENTS):
@@ -78,5 +80,6 @@ def test_a_crash_leaves_all_or_nothing_of(start_node, tmp_path, case):
         node.restart(signal.SIGKILL)
         result = finish(client)
         assert result.status in (0, 125)
-        assert observe(space) in ([whole] if result.status == 0 else [whole, nothing]), result
+        possible = [whole] if result.status == 0 else [whole, nothing, only_snapshot]
+        assert observe(space) in possible, result
     node.assert_pool_empties()

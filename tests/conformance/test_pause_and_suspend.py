@@ -131,7 +131,6 @@ def test_an_idle_session_is_suspended_and_wakes_unharmed(start_node):
     for text in ["first", "second"]:
         session.write(text)
         await_suspension(session)
-        assert "idle" in session.inspect()["note"]
         result = session.exec("cat", "/file")
         assert (result.text(), result.err) == (text, b"")
 

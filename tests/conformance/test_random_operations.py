@@ -33,7 +33,7 @@ class Trial:
                 world = world and world.after(operation, result)
             if world and world.states() == states and world not in possible:
                 possible.append(world)
-        assert possible, f"no order explains {outcomes} and {states} after {self.worlds}"
+        assert possible, f"no order explains the last step, and {states} after {self.worlds}"
         self.worlds = possible
 
     def read_everything(self):

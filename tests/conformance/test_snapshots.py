@@ -92,9 +92,9 @@ def test_history_has_times_and_sizes(session):
         session.sh(f"dd if=/dev/urandom of=/file{kibibytes} bs=1k count={kibibytes}").text()
         session.snapshot()
     large, small = session.history()
-    assert start <= large["created"] <= small["created"] <= time.time() * 1000
-    assert small["size"] < 1 << 20
-    assert 7 << 20 < large["size"] < 10 << 20
+    assert start <= large["created_unix_ms"] <= small["created_unix_ms"] <= time.time() * 1000
+    assert small["size_bytes"] < 1 << 20
+    assert 7 << 20 < large["size_bytes"] < 10 << 20
 
 
 def test_only_a_users_snapshots_outlive_their_session(node, space, session):
@@ -138,8 +138,7 @@ def test_what_a_branch_began_from_lasts_as_long_as_the_last_branch(node, space, 
     node.restart(signal.SIGKILL)
     last.write("changed")
     assert last.do("diff").text() == "M /file"
-    (start,) = space.snapshot_ids()
-    last.do("rollback", start).text()
+    last.do("rollback", last.inspect()["start_snapshot"]).text()
     assert last.read() == "shared"
     last.remove()
     eventually(lambda: not space.snapshot_ids(), "the snapshots to go")
@@ -176,13 +175,21 @@ def test_killing_a_snapshot_job_leaves_a_whole_snapshot_or_none(start_node):
     session = node.space.create()
     session.write("saved")
     session.background("exec sleep 601")
-    # With the launcher stopped, the job waits for it.
-    with outages.stopped({process.pid for process in node.own_processes()} - {node.daemon.pid}):
+
+    def kill_a_job():
+        """Unwritten data keeps the job busy until the launcher is stopped, which then holds it."""
+        session.sh("dd if=/dev/zero of=/unwritten bs=1M count=64").text()
         client = node.space.start("snapshot", "--files-only", session.id)
-        (job,) = eventually(lambda: node.actors("snapshot-job"), "a snapshot job")
-        assert job["parent"] == node.actors("session")[0]["id"]
-        node.space.admin("stop", str(job["id"])).text()
-    finish(client).refused()
+        time.sleep(0.01)
+        with outages.stopped({process.pid for process in node.own_processes()} - {node.daemon.pid}):
+            jobs = node.actors("snapshot-job")
+            killed = jobs and node.space.admin("stop", str(jobs[0]["id"])).status == 0
+        result = finish(client)
+        return killed and (jobs[0], result)
+
+    job, result = eventually(kill_a_job, "a job to be caught at work")
+    assert job["parent"] == node.actors("session")[0]["id"]
+    result.refused("snapshot")
     session.await_count("sleep 601", 1)
     session.snapshot("--files-only")
     assert {node.space.branch(each).read() for each in node.space.snapshot_ids()} == {"saved"}

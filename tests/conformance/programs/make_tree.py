@@ -60,7 +60,6 @@ def make_sparse_files():
 def make_odd_names():
     for name in [b" ", b"-rf", b"new\nline", b"\xff\xfe", "é😀".encode(), b'\\"*', b"n" * 255]:
         write(name, name)
-    write(".wh.linked")  # In a layer, such a name deletes its neighbour.
     deep = "/".join(["d" * 100] * 20)
     os.makedirs(deep)
     write(f"{deep}/bottom")
