@@ -208,7 +208,11 @@ class connection : public actor_state {
   template <class Answer, class Request>
   task<Answer> ask_session(Request request) {
     SPACE_CO_TRY(session, co_await find(request.session()));
-    co_return co_await ask<Answer>(session, request);
+    auto answer = co_await ask<Answer>(session, request);
+    if (!answer && answer.error().code == code::INTERRUPTED) {
+      SPACE_CO_CHECK(co_await find(request.session()));  // It may have ended, and not crashed.
+    }
+    co_return answer;
   }
 
   task<stream_end> call_guest(pb::SessionCall call, stream_end ours) {

@@ -204,7 +204,11 @@ task<pinned_snapshot> node_sessions::snapshot_of(std::string tenant, std::string
   if (canonical_name(source).starts_with(snapshot_prefix))
     co_return with_.snapshots.pin(tenant, source);
   SPACE_CO_TRY(actor, co_await find_actor(tenant, source));
-  co_return co_await owner_.ask<pinned_snapshot>(actor, how);
+  auto taken = co_await owner_.ask<pinned_snapshot>(actor, how);
+  if (!taken) {
+    SPACE_CO_CHECK(with_.directory.find(tenant, source));  // It may have ended meanwhile.
+  }
+  co_return taken;
 }
 
 task<stream_end> node_sessions::read(std::string tenant, pb::ReadSnapshot request,

@@ -201,11 +201,11 @@ void warm_up() {
   pb::Exec request;
   request.add_argv(".");  // Each folder of the PATH.
   if (const auto plan = plan_for(request)) {
-    for (const std::string& path : plan->candidates) ::access(path.c_str(), F_OK);
+    for (const std::string& path : plan->candidates) os::exists(AT_FDCWD, path);
   }
   for (const char* path : {"/etc/ld.so.cache", "/etc/ld.so.preload", "/lib64/ld-linux-x86-64.so.2",
                            "/lib/x86_64-linux-gnu/libc.so.6"}) {
-    ::access(path, F_OK);
+    std::ignore = ::access(path, F_OK);
   }
 }
 

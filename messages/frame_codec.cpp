@@ -8,7 +8,7 @@ namespace {
 constexpr std::array<char, 2> frame_magic{'S', 'P'};
 static_assert(sizeof(frame_header) == 12);
 
-result<> check(const frame_header& header) {
+result<> check(const frame_header& header, size_t max_reply_bytes) {
   if (header.magic != frame_magic) return fail(code::PROTOCOL, "this is not SPACE's protocol");
   if (header.kind > frame_kind::close) {
     return fail(code::PROTOCOL, "a frame of unknown kind ", static_cast<int>(header.kind));
@@ -17,7 +17,8 @@ result<> check(const frame_header& header) {
     return fail(code::PROTOCOL, "a frame for unknown channel ", static_cast<int>(header.channel));
   }
   const bool in_window = header.kind == frame_kind::data || header.kind == frame_kind::event;
-  const size_t limit = in_window ? max_data_bytes : max_frame_bytes;
+  size_t limit = in_window ? max_data_bytes : max_frame_bytes;
+  if (header.kind == frame_kind::close) limit = max_reply_bytes;
   if (header.length > limit) {
     return fail(code::PROTOCOL, "a frame of ", header.length, " bytes; the limit is ", limit);
   }
@@ -38,12 +39,12 @@ std::span<char> frame_decoder::room() {
 
 void frame_decoder::received(size_t count) { (partial_ ? filled_ : end_) += count; }
 
-result<std::optional<frame>> frame_decoder::next() {
+result<std::optional<frame>> frame_decoder::next(size_t max_reply_bytes) {
   if (!partial_) {
     frame_header header{};
     if (end_ - start_ < sizeof header) return std::nullopt;
     std::memcpy(&header, staging_.data() + start_, sizeof header);
-    SPACE_TRY(check(header));
+    SPACE_TRY(check(header, max_reply_bytes));
     start_ += sizeof header;
     partial_ = frame{header.stream, header.kind, header.channel, bytes::allocate(header.length)};
     filled_ = std::min<size_t>(header.length, end_ - start_);

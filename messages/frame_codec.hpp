@@ -26,7 +26,7 @@ class frame_decoder {
   void received(size_t count);
 
   /// The next whole frame, if there is one. A header is checked before anything is allocated.
-  result<std::optional<frame>> next();
+  result<std::optional<frame>> next(size_t max_reply_bytes);
 
  private:
   std::array<char, 2048> staging_;

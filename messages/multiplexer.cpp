@@ -22,7 +22,8 @@ multiplexer::multiplexer(role side) : side_(side) {
 }
 
 result<std::optional<frame>> multiplexer::next() {
-  while (auto arrived = SPACE_TRY(decoder_.next())) {
+  const size_t max_reply_bytes = side_ == role::opener ? max_reply_bytes_ : max_frame_bytes;
+  while (auto arrived = SPACE_TRY(decoder_.next(max_reply_bytes))) {
     if (!greeted_) {
       SPACE_TRY(accept_hello(*arrived));
     } else if (SPACE_TRY(admit(*arrived))) {
@@ -109,8 +110,8 @@ void multiplexer::send(frame outgoing) {
     outgoing = credit_frame(outgoing.stream, amount);
   } else if (outgoing.kind == frame_kind::close) {
     streams_.erase(found);
-    if (outgoing.payload.size() > max_frame_bytes) {
-      const error too_large{code::LIMIT, concat("the reply is over ", max_frame_bytes, " bytes")};
+    if (outgoing.payload.size() > max_reply_bytes_) {
+      const error too_large{code::LIMIT, concat("the reply is over ", max_reply_bytes_, " bytes")};
       outgoing = close_frame(outgoing.stream, to_reply(too_large));
     }
   }

@@ -18,6 +18,9 @@ class multiplexer {
 
   explicit multiplexer(role side);
 
+  /// For both ends between a client and its node, whose lists can be long. Never for a guest.
+  void allow_large_replies() { max_reply_bytes_ = 256 << 20; }
+
   frame_decoder& incoming() { return decoder_; }
   frame_encoder& outgoing() { return encoder_; }
 
@@ -56,6 +59,7 @@ class multiplexer {
   result<bool> admit_open(uint32_t stream);
 
   role side_;
+  size_t max_reply_bytes_ = max_frame_bytes;
   bool greeted_ = false;
   uint32_t last_stream_ = 0;
   std::unordered_map<uint32_t, stream_state> streams_;

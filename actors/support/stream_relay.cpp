@@ -11,6 +11,7 @@ stream_relay::stream_relay(actor_state& owner, os::unique_fd socket, multiplexer
       on_readable_(owner.inside([this] { receive(); })),
       on_writable_(owner.inside([this] { flush(); })),
       flush_is_due_(true) {
+  if (side == multiplexer::role::acceptor) link_.allow_large_replies();
   on_writable_();
 }
 

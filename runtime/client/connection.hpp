@@ -15,7 +15,9 @@ namespace space {
 
 /// One socket to a node, and what has arrived on it for each stream.
 struct client_link {
-  explicit client_link(os::unique_fd socket) : wire(std::move(socket), multiplexer::role::opener) {}
+  explicit client_link(os::unique_fd socket) : wire(std::move(socket), multiplexer::role::opener) {
+    wire.allow_large_replies();
+  }
 
   /// Sorts all that the socket holds into the inboxes, or sets `broken`.
   void receive();

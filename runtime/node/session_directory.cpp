@@ -19,7 +19,8 @@ void session_directory::count(const pb::SessionRecord& record, int change) {
   by_state_.at(session.state()) += change;
   for (const std::string& key :
        {session.template_digest(), session.start_snapshot(), record.origin()}) {
-    if ((needed_[key] += change) == 0) needed_.erase(key);
+    needed_[key] += change;
+    if (needed_[key] == 0) needed_.erase(key);
   }
 }
 
