@@ -41,6 +41,7 @@ task<> session::set_expiry(int64_t unix_ms) {
 task<> session::lose_client() {
   if (holder_ || info().lifetime() == pb::UNTIL_REMOVED) co_return {};
   if (info().lifetime() == pb::WITH_CLIENT) co_return co_await end("its run is over");
+  if (info().lifetime() == pb::UNTIL_KEPT) co_return co_await end("it was left unfinished");
   const int64_t due = unix_ms_now() + linger_time.count();
   if (info().expires_unix_ms() != 0 && info().expires_unix_ms() < due) co_return {};
   co_return co_await set_expiry(due);

@@ -49,6 +49,7 @@ std::string cores(uint32_t millicpus) {
 }
 
 std::string_view lifetime_of(const pb::Session& session) {
+  if (session.lifetime() == pb::UNTIL_KEPT) return "still being filled";
   if (session.lifetime() == pb::WITH_CLIENT) return "ends with its client";
   if (session.lifetime() == pb::A_DAY_AFTER_CLIENT) return "ends a day after its client";
   return "until removed";

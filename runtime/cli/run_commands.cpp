@@ -33,7 +33,7 @@ result<std::string> create_with_files(client& node, pb::CreateSession request,
                                       const std::vector<copy_paths>& copies) {
   // Should we be killed halfway through a copy, nobody knows the id: it must not stay for good.
   const bool keep_once_copied = request.lifetime() == pb::UNTIL_REMOVED && !copies.empty();
-  if (keep_once_copied) request.set_lifetime(pb::A_DAY_AFTER_CLIENT);
+  if (keep_once_copied) request.set_lifetime(pb::UNTIL_KEPT);
   const std::string id = SPACE_TRY(node.create(request)).id();
   auto fill = [&]() -> result<std::string> {
     for (const copy_paths& paths : copies) {

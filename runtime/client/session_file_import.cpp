@@ -35,8 +35,7 @@ pb::CreateSession creation_of(const pb::Session& settings, const pb::Template& b
   if (settings.auto_memory()) request.mutable_limits()->clear_memory_bytes();
   *request.mutable_defaults() = defaults_over(base.defaults(), settings.defaults());
   *request.mutable_labels() = settings.labels();
-  // Not for ever, in case this process is killed halfway.
-  request.set_lifetime(pb::A_DAY_AFTER_CLIENT);
+  request.set_lifetime(pb::UNTIL_KEPT);
   return request;
 }
 

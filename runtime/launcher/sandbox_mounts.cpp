@@ -136,10 +136,11 @@ std::vector<planned_mount> plan_mounts(const std::string& id, const std::string&
 result<os::unique_fd> make_overlay(const std::string& id, const pb::StartSandbox& request,
                                    int user_namespace, uid_t first_host_id) {
   return with_layers(user_namespace, first_host_id, [&] {
-    return os::new_mount("overlay",
-                         storage::pool::overlay_options(
-                             staging::layers, id, request.template_digest(), request.durable()),
-                         MOUNT_ATTR_NODEV);
+    return os::new_mount(
+        "overlay",
+        storage::pool::overlay_options(staging::layers, id, request.template_digest(),
+                                       request.durable()),
+        MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME);  // Reading is no change to snapshot.
   });
 }
 

@@ -80,7 +80,13 @@ metrics::metrics() : families_(std::make_unique<families>()) {
   for (const char* reason : {"timeout", "user", "out_of_memory"}) count_kill(reason, 0);
 }
 
-metrics::~metrics() = default;
+// Stopping the server would hold up spaced's exit for up to two seconds, so it is only emptied.
+metrics::~metrics() {
+  if (!families_->server) return;
+  families_->server->RemoveCollectable(families_->resources);
+  families_->server->RemoveCollectable(families_->registry);
+  std::ignore = families_->server.release();
+}
 
 result<> metrics::serve(const endpoint& where, std::function<resources()> measure) {
   const std::string address = concat(where.host, ':', where.port);

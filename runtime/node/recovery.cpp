@@ -3,10 +3,15 @@
 namespace space {
 
 result<recovered_state> recover(services& host) {
-  recovered_state known{SPACE_TRY(host.state.sessions()), SPACE_TRY(host.state.templates())};
+  recovered_state known{{}, SPACE_TRY(host.state.templates())};
   std::set<std::string> sandboxes;
   std::set<std::string> digests;
-  for (const pb::SessionRecord& record : known.sessions) {
+  for (const pb::SessionRecord& record : SPACE_TRY(host.state.sessions())) {
+    if (record.session().lifetime() == pb::UNTIL_KEPT) {
+      SPACE_TRY(host.state.remove_session(record.session().id()));
+      continue;
+    }
+    known.sessions.push_back(record);
     sandboxes.insert(record.sandbox());
     digests.insert(record.session().template_digest());
   }

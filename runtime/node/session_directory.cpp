@@ -65,7 +65,8 @@ pb::SessionList session_directory::list(const std::string& tenant,
                                         const pb::ListSessions& filter) const {
   pb::SessionList listed;
   for (const auto& [id, each] : entries_) {
-    if (each.starting || each.record.tenant() != tenant ||
+    const bool is_unfinished = each.starting || each.record.session().lifetime() == pb::UNTIL_KEPT;
+    if (is_unfinished || each.record.tenant() != tenant ||
         !has_labels(each.record.session(), filter)) {
       continue;
     }

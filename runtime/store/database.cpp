@@ -1,11 +1,21 @@
 #include "runtime/store/database.hpp"
 
 #include <sqlite3.h>
+#include <sys/stat.h>
 
 #include "runtime/os/files.hpp"
 #include "runtime/os/text.hpp"
+#include "runtime/os/units.hpp"
 
 namespace space {
+namespace {
+
+constexpr uint64_t page_bytes = 4096;
+constexpr uint64_t reserve_step = 16 * mebibyte;
+constexpr uint64_t kept_for_removals = 4 * mebibyte;
+constexpr uint64_t kept_for_overhead = mebibyte;
+
+}  // namespace
 
 result<database> database::open(const std::string& path, std::span<const char* const> migrations) {
   database opened;
@@ -14,13 +24,17 @@ result<database> database::open(const std::string& path, std::span<const char* c
                                        SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, nullptr);
   opened.connection_ = {connection, ::sqlite3_close};
   if (status != SQLITE_OK) return opened.last_error();
-  SPACE_TRY(opened.run_script(
-      "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-      "PRAGMA temp_store = MEMORY;"));
+  SPACE_TRY(
+      opened.run_script("PRAGMA page_size = 4096; PRAGMA locking_mode = EXCLUSIVE; PRAGMA "
+                        "journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                        "PRAGMA temp_store = MEMORY;"));
   SPACE_TRY(opened.migrate(migrations));
   opened.write_ahead_log_ = SPACE_TRY(os::open_at(AT_FDCWD, path + "-wal", O_RDWR));
   // Room for the log to fill before SQLite starts it over, so that `rm` works on a full disk.
-  ::fallocate(opened.write_ahead_log_.get(), FALLOC_FL_KEEP_SIZE, 0, 16 << 20);
+  ::fallocate(opened.write_ahead_log_.get(), FALLOC_FL_KEEP_SIZE, 0, reserve_step);
+  opened.file_ = SPACE_TRY(os::open_at(AT_FDCWD, path, O_RDWR));
+  opened.reserve(reserve_step);
+  SPACE_TRY(opened.allow_all_but(kept_for_removals));
   SPACE_TRY(opened.flush());
   return opened;
 }
@@ -67,10 +81,46 @@ result<std::vector<std::string>> database::run(const char* sql,
   }
 }
 
+uint64_t database::reserved_bytes() const {
+  struct stat status{};
+  return ::fstat(file_.get(), &status) == 0 ? std::min(status.st_size, status.st_blocks * 512) : 0;
+}
+
+bool database::reserve(uint64_t bytes) const {
+  const bool grown =
+      ::fallocate(file_.get(), 0, 0, static_cast<off_t>(bytes / page_bytes * page_bytes)) == 0;
+  // A checkpoint truncates the file to a multiple of this, and would otherwise give it all back.
+  int chunk = static_cast<int>(std::min(reserved_bytes(), gibibyte));
+  ::sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_CHUNK_SIZE, &chunk);
+  return grown;
+}
+
+// SQLite never gets more pages than are reserved, so its log can always be emptied into the file.
+result<> database::allow_all_but(uint64_t bytes) {
+  const uint64_t usable = std::max(reserved_bytes(), bytes + page_bytes) - bytes;
+  return run_script(concat("PRAGMA max_page_count = ", usable / page_bytes));
+}
+
+result<> database::change(const std::function<result<>()>& changes, bool makes_room) {
+  constexpr int max_attempts = 12;
+  result<> done = in_transaction(changes);
+  const auto is_full = [&] { return !done && done.error().code == code::LIMIT; };
+  for (int attempt = 0; is_full() && attempt < max_attempts; ++attempt) {
+    if (!reserve(reserved_bytes() * 3 / 2 + reserve_step)) break;
+    SPACE_TRY(allow_all_but(kept_for_removals));
+    done = in_transaction(changes);
+  }
+  if (!is_full() || !makes_room) return done;
+  SPACE_TRY(allow_all_but(kept_for_overhead));
+  done = in_transaction(changes);
+  SPACE_TRY(allow_all_but(kept_for_removals));
+  return done;
+}
+
 result<> database::in_transaction(const std::function<result<>()>& changes) {
-  SPACE_TRY(run_script("BEGIN"));
-  auto done = changes().and_then([this] { return run_script("COMMIT"); });
-  if (!done) std::ignore = run_script("ROLLBACK");
+  SPACE_TRY(run("BEGIN"));
+  auto done = changes().and_then([this] { return run("COMMIT").map([](const auto&) {}); });
+  if (!done) std::ignore = run("ROLLBACK");
   return done;
 }
 

@@ -29,16 +29,22 @@ class database {
   result<std::vector<std::string>> run(const char* sql,
                                        std::initializer_list<std::string_view> values = {});
 
-  /// All of `changes` or none.
-  result<> in_transaction(const std::function<result<>()>& changes);
+  /// All of `changes` or none. The file's space is reserved ahead, and on a full disk the last of
+  /// it is kept for a change that `makes_room`.
+  result<> change(const std::function<result<>()>& changes, bool makes_room = false);
 
   result<> flush() const;
 
  private:
   result<> run_script(const std::string& sql);
   result<> migrate(std::span<const char* const> migrations);
+  result<> in_transaction(const std::function<result<>()>& changes);
+  uint64_t reserved_bytes() const;
+  bool reserve(uint64_t bytes) const;
+  result<> allow_all_but(uint64_t bytes);
   failure last_error() const;
 
+  os::unique_fd file_;  // Closed after the connection, whose locks would go with it.
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_{nullptr, nullptr};
   std::map<const char*, std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>> statements_;
   os::unique_fd write_ahead_log_;

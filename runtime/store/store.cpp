@@ -31,6 +31,16 @@ result<> status_of(const result<std::vector<std::string>>& rows) {
   return {};
 }
 
+result<> write(database& into, const pb::SessionRecord& record) {
+  return status_of(into.run("INSERT OR REPLACE INTO sessions VALUES (?, ?)",
+                            {record.session().id(), record.SerializeAsString()}));
+}
+
+result<> write(database& into, const pb::SnapshotRecord& record) {
+  return status_of(into.run("INSERT OR REPLACE INTO snapshots VALUES (?, ?)",
+                            {record.info().id(), record.SerializeAsString()}));
+}
+
 }  // namespace
 
 result<store> store::open(const std::string& path) {
@@ -39,37 +49,23 @@ result<store> store::open(const std::string& path) {
   return store(std::move(*opened));
 }
 
+result<> store::remove(const char* sql, std::initializer_list<std::string_view> key) {
+  return database_.change([&] { return status_of(database_.run(sql, key)); }, true);
+}
+
 result<> store::put(const pb::SessionRecord& record) {
-  return status_of(database_.run("INSERT OR REPLACE INTO sessions VALUES (?, ?)",
-                                 {record.session().id(), record.SerializeAsString()}));
+  return database_.change([&] { return write(database_, record); });
 }
 
 result<> store::put_all(const std::vector<pb::SessionRecord>& records) {
-  return database_.in_transaction([&]() -> result<> {
-    for (const pb::SessionRecord& record : records) SPACE_TRY(put(record));
+  return database_.change([&]() -> result<> {
+    for (const pb::SessionRecord& record : records) SPACE_TRY(write(database_, record));
     return {};
   });
 }
 
-result<> store::put(const pb::SnapshotRecord& record) {
-  return status_of(database_.run("INSERT OR REPLACE INTO snapshots VALUES (?, ?)",
-                                 {record.info().id(), record.SerializeAsString()}));
-}
-
-result<> store::remove_snapshot(const std::string& id,
-                                const std::vector<pb::SnapshotRecord>& children) {
-  return database_.in_transaction([&]() -> result<> {
-    for (const pb::SnapshotRecord& child : children) SPACE_TRY(put(child));
-    return status_of(database_.run("DELETE FROM snapshots WHERE id = ?", {id}));
-  });
-}
-
-result<std::vector<pb::SnapshotRecord>> store::snapshots() {
-  return records_in<pb::SnapshotRecord>(database_.run("SELECT record FROM snapshots"));
-}
-
 result<> store::remove_session(const std::string& id) {
-  return status_of(database_.run("DELETE FROM sessions WHERE id = ?", {id}));
+  return remove("DELETE FROM sessions WHERE id = ?", {id});
 }
 
 result<std::optional<pb::SessionRecord>> store::session(const std::string& id) {
@@ -82,15 +78,34 @@ result<std::vector<pb::SessionRecord>> store::sessions() {
   return records_in<pb::SessionRecord>(database_.run("SELECT record FROM sessions"));
 }
 
+result<> store::put(const pb::SnapshotRecord& record) {
+  return database_.change([&] { return write(database_, record); }, record.removed());
+}
+
+result<> store::remove_snapshot(const std::string& id,
+                                const std::vector<pb::SnapshotRecord>& children) {
+  const auto changes = [&]() -> result<> {
+    SPACE_TRY(database_.run("DELETE FROM snapshots WHERE id = ?", {id}));
+    for (const pb::SnapshotRecord& child : children) SPACE_TRY(write(database_, child));
+    return {};
+  };
+  return database_.change(changes, true);
+}
+
+result<std::vector<pb::SnapshotRecord>> store::snapshots() {
+  return records_in<pb::SnapshotRecord>(database_.run("SELECT record FROM snapshots"));
+}
+
 result<> store::put(const pb::TemplateRecord& record) {
-  return status_of(
-      database_.run("INSERT OR REPLACE INTO templates VALUES (?, ?, ?)",
-                    {record.tenant(), record.info().name(), record.SerializeAsString()}));
+  return database_.change([&] {
+    return status_of(
+        database_.run("INSERT OR REPLACE INTO templates VALUES (?, ?, ?)",
+                      {record.tenant(), record.info().name(), record.SerializeAsString()}));
+  });
 }
 
 result<> store::remove_template(const std::string& tenant, const std::string& name) {
-  return status_of(
-      database_.run("DELETE FROM templates WHERE tenant = ? AND name = ?", {tenant, name}));
+  return remove("DELETE FROM templates WHERE tenant = ? AND name = ?", {tenant, name});
 }
 
 result<std::vector<pb::TemplateRecord>> store::templates() {

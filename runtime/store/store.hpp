@@ -34,6 +34,8 @@ class store {
  private:
   explicit store(database opened) : database_(std::move(opened)) {}
 
+  result<> remove(const char* sql, std::initializer_list<std::string_view> key);
+
   database database_;
 };
 

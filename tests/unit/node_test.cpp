@@ -202,6 +202,20 @@ TEST_F(stored_state, KeepsAnyBytesAcrossAReopening) {
   EXPECT_FALSE(reopened.session(record.session().id()).value());
 }
 
+TEST_F(stored_state, GrowsPastItsReserveAndKeepsOneAhead) {
+  pb::SessionRecord record;
+  record.set_program(std::string(mebibyte, 'x'));
+  {
+    store kept = store::open(path).value();
+    for (int count = 0; count < 30; ++count) {
+      record.mutable_session()->set_id(concat(count));
+      ASSERT_EQ(message_of(kept.put(record)), "");
+    }
+  }
+  EXPECT_GE(std::filesystem::file_size(path), 34 * mebibyte);
+  EXPECT_EQ(store::open(path)->sessions()->size(), 30);
+}
+
 TEST_F(stored_state, MigratesWholeOrNotAtAllAndRefusesANewerFormat) {
   const std::array steps{"CREATE TABLE t (a); INSERT INTO t VALUES (1);",
                          "UPDATE t SET a = a + 1;"};
