@@ -28,7 +28,7 @@ result<disk_image> open_image(int folder, const std::string& name, uint64_t head
 result<> check_or_write_format(int root) {
   if (!os::exists(root, "format")) {
     SPACE_TRY(enable_quotas(root));
-    for (const char* folder : {"volumes", "snapshots", "spares", "templates"}) {
+    for (const char* folder : {"volumes", "snapshots", "spares", "trash", "templates"}) {
       SPACE_TRY(os::make_folder(root, folder, 0700));
     }
     return os::replace_file(root, "format", concat(format_version, '\n'), 0600);
@@ -37,6 +37,20 @@ result<> check_or_write_format(int root) {
   if (trim(found) == format_version) return {};
   return fail(code::UNSUPPORTED, "pool.img has format ", in_quotes(trim(found)),
               ", from a newer spaced; this one reads format ", format_version);
+}
+
+result<> empty_bin(int root, const std::string& bin) {
+  if (const auto folder = os::open_at(root, bin, O_RDONLY | O_DIRECTORY)) {
+    SPACE_TRY(delete_subvolume(folder->get(), "volume"));
+  }
+  ::unlinkat(root, bin.c_str(), AT_REMOVEDIR);
+  return {};
+}
+
+/// btrfs would free the space within half a minute, which is too long once it is scarce.
+result<> reclaim_if_scarce(const disk_image& image) {
+  if (SPACE_TRY(image.is_nearly_full())) ::ioctl(image.root(), BTRFS_IOC_SYNC);
+  return {};
 }
 
 struct allowance {
@@ -91,6 +105,9 @@ result<pool> pool::open(int state_folder, uint64_t headroom) {
       SPACE_TRY(os::open_at(opened.sessions_.root(), "spares", O_RDONLY | O_DIRECTORY));
   opened.snapshots_ =
       SPACE_TRY(os::open_at(opened.sessions_.root(), "snapshots", O_RDONLY | O_DIRECTORY));
+  for (const std::string& left : SPACE_TRY(os::list_folder(opened.sessions_.root(), "trash"))) {
+    SPACE_TRY(empty_bin(opened.sessions_.root(), "trash/" + left));
+  }
   return opened;
 }
 
@@ -125,14 +142,17 @@ result<> pool::delete_volume(const std::string& id, std::optional<uint32_t> spar
                          remove_small_tree(volumes(), id + "/work/work", left) &&
                          ::renameat2(volumes(), id.c_str(), spares_.get(),
                                      concat(*spare_number).c_str(), RENAME_NOREPLACE) == 0;
-  return set_aside ? result<>() : delete_and_reclaim(volumes(), id);
-}
+  if (set_aside) return {};
 
-result<> pool::delete_and_reclaim(int parent, const std::string& name) const {
-  SPACE_TRY(delete_subvolume(parent, name));
-  // btrfs would free the space within half a minute, which is too long once it is scarce.
-  if (SPACE_TRY(sessions_.is_nearly_full())) ::ioctl(parent, BTRFS_IOC_SYNC);
-  return {};
+  // Deleting locks the parent folder while the cached files are dropped, which can take a second.
+  // So each gets a parent of its own, where there is room for one.
+  const std::string bin = "trash/" + random_hex(16);
+  const bool is_moved =
+      os::make_folder(sessions_.root(), bin) &&
+      ::renameat(volumes(), id.c_str(), sessions_.root(), (bin + "/volume").c_str()) == 0;
+  if (!is_moved) SPACE_TRY(delete_subvolume(volumes(), id));
+  SPACE_TRY(empty_bin(sessions_.root(), bin));
+  return reclaim_if_scarce(sessions_);
 }
 
 result<pb::SnapshotFacts> pool::snapshot_volume(const std::string& id,
@@ -152,7 +172,8 @@ result<> pool::clone_snapshot(const std::string& snapshot, const std::string& id
 }
 
 result<> pool::delete_snapshot(const std::string& snapshot) const {
-  return delete_and_reclaim(snapshots(), snapshot);
+  SPACE_TRY(delete_subvolume(snapshots(), snapshot));
+  return reclaim_if_scarce(sessions_);
 }
 
 result<> pool::limit_volume(const std::string& id, uint64_t bytes, bool unless_limited) const {

@@ -13,6 +13,7 @@ namespace space::storage {
 ///     volumes/ID/{upper,work}    a subvolume for each session: the writable half of its overlay
 ///     snapshots/ID               read-only snapshots of volumes
 ///     spares/NUMBER              empty subvolumes
+///     trash/RANDOM/volume        a volume that is being deleted
 ///     templates/DIGEST           a read-only subvolume for each template
 ///
 /// templates/ is a second filesystem. Subvolumes of one btrfs reuse inode numbers, and an overlay
@@ -60,8 +61,6 @@ class pool {
   result<pb::StorageUse> use() const;
 
  private:
-  result<> delete_and_reclaim(int parent, const std::string& name) const;
-
   disk_image sessions_;
   disk_image templates_;
   os::unique_fd volumes_;
