@@ -153,7 +153,7 @@ class Session:
 
     def count(self, command_line):
         """How many processes in the sandbox have exactly this command line."""
-        script = 'for p in /proc/[0-9]*; do tr "\\0" " " <$p/cmdline; echo; done 2>/dev/null'
+        script = 'for p in /proc/[0-9]*; do tr "\\0\\n" "  " <$p/cmdline; echo; done 2>/dev/null'
         return [line.strip() for line in self.sh(script).text().splitlines()].count(command_line)
 
     def await_count(self, command_line, count):
