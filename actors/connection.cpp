@@ -121,6 +121,11 @@ class connection : public actor_state {
     co_return {};
   }
 
+  template <class Answer, class Request>
+  task<> pass_on(uint32_t stream, Answer* (pb::Reply::*field)(), const Request& request) {
+    return reply_with(stream, field, ask<Answer>(scheduler_, tenant_, request));
+  }
+
   task<> join(uint32_t stream, task<stream_end> work) {
     SPACE_CO_TRY(other, co_await work);
     client_.join(stream, other);
@@ -135,8 +140,7 @@ class connection : public actor_state {
       case kCreateSession:
         return reply_with(stream, &reply::mutable_session, create(request.create_session()));
       case kListSessions:
-        return reply_with(stream, &reply::mutable_sessions,
-                          ask<pb::SessionList>(scheduler_, tenant_, request.list_sessions()));
+        return pass_on(stream, &reply::mutable_sessions, request.list_sessions());
       case kInspectSession:
         return reply_with(stream, &reply::mutable_session,
                           ask_session<pb::Session>(request.inspect_session()));
@@ -151,14 +155,11 @@ class connection : public actor_state {
       case kImportTemplate:
         return join(stream, ask<stream_end>(scheduler_, tenant_, request.import_template(), ours));
       case kListTemplates:
-        return reply_with(stream, &reply::mutable_templates,
-                          ask<pb::TemplateList>(scheduler_, tenant_, request.list_templates()));
+        return pass_on(stream, &reply::mutable_templates, request.list_templates());
       case kRemoveTemplate:
-        return reply_with(stream, &reply::mutable_done,
-                          ask<pb::Done>(scheduler_, tenant_, request.remove_template()));
+        return pass_on(stream, &reply::mutable_done, request.remove_template());
       case kDiagnose:
-        return reply_with(stream, &reply::mutable_diagnosis,
-                          ask<pb::Diagnosis>(scheduler_, tenant_, request.diagnose()));
+        return pass_on(stream, &reply::mutable_diagnosis, request.diagnose());
       case kAdminAccess:
         return reply_with(stream, &reply::mutable_admin_access, admin_access());
       case kChangeState:
@@ -171,18 +172,38 @@ class connection : public actor_state {
         return reply_with(stream, &reply::mutable_snapshot,
                           ask_session<pb::Snapshot>(request.rollback()));
       case kBranch:
-        return reply_with(stream, &reply::mutable_sessions,
-                          ask<pb::SessionList>(scheduler_, tenant_, request.branch()));
+        return pass_on(stream, &reply::mutable_sessions, request.branch());
       case kListSnapshots:
-        return reply_with(stream, &reply::mutable_snapshots,
-                          ask<pb::SnapshotList>(scheduler_, tenant_, request.list_snapshots()));
+        return pass_on(stream, &reply::mutable_snapshots, request.list_snapshots());
       case kRemoveSnapshot:
-        return reply_with(stream, &reply::mutable_done,
-                          ask<pb::Done>(scheduler_, tenant_, request.remove_snapshot()));
+        return pass_on(stream, &reply::mutable_done, request.remove_snapshot());
       case kReadSnapshot:
         return join(stream, ask<stream_end>(scheduler_, tenant_, request.read_snapshot(), ours));
       case kSubscribe:
         return join(stream, ask<stream_end>(scheduler_, tenant_, request.subscribe(), ours));
+      case kChangeNetwork:
+        return reply_with(stream, &reply::mutable_session,
+                          ask_session<pb::Session>(request.change_network()));
+      case kSetSecret:
+        return pass_on(stream, &reply::mutable_secret, request.set_secret());
+      case kListSecrets:
+        return pass_on(stream, &reply::mutable_secrets, request.list_secrets());
+      case kRemoveSecret:
+        return pass_on(stream, &reply::mutable_done, request.remove_secret());
+      case kBeginLogin:
+        return pass_on(stream, &reply::mutable_login, request.begin_login());
+      case kFinishLogin:
+        return pass_on(stream, &reply::mutable_login, request.finish_login());
+      case kReadAudit:
+        return join(stream, ask<stream_end>(scheduler_, tenant_, request.read_audit(), ours));
+      case kVerifyAudit:
+        return pass_on(stream, &reply::mutable_audit_report, request.verify_audit());
+      case kCreateKey:
+        return pass_on(stream, &reply::mutable_key, request.create_key());
+      case kListKeys:
+        return pass_on(stream, &reply::mutable_keys, request.list_keys());
+      case kRemoveKey:
+        return pass_on(stream, &reply::mutable_done, request.remove_key());
       case KIND_NOT_SET:
         break;
     }

@@ -1,5 +1,6 @@
 // An import job feeds a client's layers to the launcher's unpacker, and has the result published.
 #include "actors/local_interfaces.hpp"
+#include "runtime/node/private_state.hpp"
 #include "runtime/node/template_catalog.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/text.hpp"
@@ -55,6 +56,8 @@ class import_job : public actor_state {
     pb::UnpackTemplate order;
     *order.mutable_request() = request_;
     order.set_max_bytes(host.settings.template_size);
+    order.set_ca_certificate(host.kept.authority.certificate);
+    order.set_public_roots(host.kept.public_roots);
     auto unpack = [&host = host, order,
                    input = std::make_shared<os::unique_fd>(
                        std::move(sockets.theirs))]() -> result<template_unpacked> {

@@ -122,7 +122,10 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::drop_rolling_snapshots)
 
 namespace space {
 
-class access_list;
+namespace egress {
+class scope;
+class admission;
+}  // namespace egress
 
 using local_daemon =
     daemon_actor::extend<replies_to<await_ready>::with<pb::Done>, reacts_to<start_serving>>;
@@ -154,7 +157,6 @@ struct slot_kind {
   auto operator<=>(const slot_kind&) const = default;
 };
 
-local_daemon spawn_daemon(caf::actor_system& system, services& host, const access_list& access);
 local_scheduler spawn_scheduler(services& host, const local_daemon& daemon);
 local_node spawn_node(services& host, const local_daemon& daemon);
 
@@ -167,8 +169,12 @@ relay_actor spawn_connection(services& host, const daemon_actor& daemon, control
 local_session spawn_session(services& host, const local_node& node, pb::SessionRecord record,
                             os::unique_fd channel = {}, stream_peer holder = {});
 
-sandbox_actor spawn_sandbox(services& host, const supervised_actor& session, std::string id,
-                            uint64_t memory_limit, bool durable, os::unique_fd channel);
+sandbox_actor spawn_sandbox(services& host, const supervised_actor& session,
+                            const pb::SessionRecord& record, std::shared_ptr<egress::scope> network,
+                            os::unique_fd channel);
+
+supervised_actor spawn_egress(services& host, const sandbox_actor& sandbox,
+                              std::shared_ptr<egress::admission> admitted);
 
 pool_slot_actor spawn_pool_slot(services& host, const local_node& node, slot_kind kind);
 

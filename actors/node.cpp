@@ -1,8 +1,11 @@
 // The node actor: recovers its state, watches the host, and hands each request to one of its parts.
+#include "actors/node_audit.hpp"
 #include "actors/node_sessions.hpp"
 #include "runtime/node/daemon_process.hpp"
 #include "runtime/node/diagnosis.hpp"
 #include "runtime/node/recovery.hpp"
+#include "runtime/remote/key_ring.hpp"
+#include "runtime/secrets/vault.hpp"
 
 namespace space {
 namespace {
@@ -55,6 +58,36 @@ class node : public actor_state {
           return serve(templates_.remove(of, request.name()));
         },
         [this](tenant of, pb::Diagnose&) { return serve(run_diagnosis(of)); },
+        [this](tenant of, pb::SetSecret& request) {
+          return delegate(host.credentials,
+                          [=, &vault = host.vault] { return vault.set(of, request); });
+        },
+        [this](tenant of, pb::ListSecrets&) { return host.vault.list(of); },
+        [this](tenant of, pb::RemoveSecret& request) {
+          return delegate(host.credentials,
+                          [=, &vault = host.vault] { return vault.remove(of, request); });
+        },
+        [this](tenant of, pb::BeginLogin& request) {
+          return delegate(host.logins,
+                          [=, &vault = host.vault] { return vault.begin_login(of, request); });
+        },
+        [this](tenant of, pb::FinishLogin& request) {
+          return delegate(host.logins,
+                          [=, &vault = host.vault] { return vault.finish_login(of, request); });
+        },
+        [this](tenant of, pb::ReadAudit& request, stream_end& client) {
+          return serve(audit_.read(of, request, client));
+        },
+        [this](tenant of, pb::VerifyAudit& request) { return serve(audit_.verify(of, request)); },
+        [this](tenant of, pb::CreateKey& request) {
+          return delegate(host.credentials,
+                          [=, &keys = host.keys] { return keys.create(of, request); });
+        },
+        [this](tenant of, pb::ListKeys&) { return to_response(host.keys.list(of)); },
+        [this](tenant of, pb::RemoveKey& request) {
+          return delegate(host.credentials,
+                          [=, &keys = host.keys] { return keys.remove(of, request); });
+        },
         [this](await_ready) { return answer([] { return result<pb::Done>(); }); },
         [this](const session_changed& news) { sessions_.on_changed(news); },
         [this](const session_ended& news) { sessions_.on_ended(news); },
@@ -85,6 +118,7 @@ class node : public actor_state {
     templates_.list_jobs(all);
     snapshots_.list_jobs(all);
     events_.list_feeds(all);
+    audit_.list_feeds(all);
     return all;
   }
 
@@ -124,6 +158,17 @@ class node : public actor_state {
   template <class Work>
   auto answer(Work work) -> caf::typed_response_promise<typename decltype(work())::value_type> {
     return serve(as_task(std::move(work)));
+  }
+
+  template <class Work>
+  auto on_worker(workers& threads, Work work) -> task<typename decltype(work())::value_type> {
+    co_return co_await run_on(threads, work);
+  }
+
+  template <class Work>
+  auto delegate(workers& threads, Work work)
+      -> caf::typed_response_promise<typename decltype(work())::value_type> {
+    return respond(on_worker(threads, std::move(work)));
   }
 
   /// One timer for all sessions, so that an idle node wakes once.
@@ -171,9 +216,9 @@ class node : public actor_state {
     const provisional count([this] { --diagnoses_; });
     if (++diagnoses_ > max_at_once)
       co_return fail(code::LIMIT, "the node is being diagnosed already");
-    auto work = [&host = host, base = templates_.catalog().find(tenant, ""),
+    auto work = [&host = host, tenant, base = templates_.catalog().find(tenant, ""),
                  is_short = memory_.is_short()] {
-      return result<pb::Diagnosis>(diagnose(host, base, is_short));
+      return result<pb::Diagnosis>(as_shown_to(tenant, diagnose(host, base, is_short)));
     };
     co_return co_await run_on(host.requests, work);
   }
@@ -187,6 +232,7 @@ class node : public actor_state {
   memory_policy memory_{host.settings.node_memory};
   warm_pool pool_{*this, self_};
   node_events events_{*this, self_};
+  node_audit audit_{*this, self_, directory_};
   node_templates templates_{*this, self_, pool_, directory_, snapshot_catalog_};
   node_snapshots snapshots_{*this, self_, snapshot_catalog_, directory_, templates_, events_};
   node_sessions sessions_{

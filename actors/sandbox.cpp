@@ -1,41 +1,50 @@
 // A sandbox actor owns the channel to one guest, and trusts nothing that comes from it.
 #include <csignal>
+#include <list>
 
 #include "actors/local_interfaces.hpp"
 #include "actors/support/stream_relay.hpp"
+#include "runtime/egress/admission.hpp"
 
 namespace space {
 namespace {
 
 constexpr auto hello_patience = 20s;
-constexpr uint32_t own_stream =
-    0;  // Our own question to the guest. No real stream has this number.
 
 class sandbox : public actor_state {
  public:
   using interface = sandbox_actor;
 
-  sandbox(interface::pointer self, services& shared, const caf::actor_addr& session, std::string id,
-          uint64_t memory_limit, bool durable, const shared_fd& channel)
+  sandbox(interface::pointer self, services& shared, const caf::actor_addr& session,
+          const pb::SessionRecord& record, std::shared_ptr<egress::scope> network,
+          const shared_fd& channel)
       : actor_state(self, shared, "sandbox"),
         self_(self),
-        id_(std::move(id)),
-        memory_limit_(memory_limit),
+        id_(record.sandbox()),
+        memory_limit_(record.session().limits().memory_bytes()),
+        network_(std::move(network)),
         guest_(*this, std::move(*channel), multiplexer::role::opener,
                {.on_arrival = [this](frame& arrived) { on_arrival(arrived); },
-                .on_closed = [this](uint32_t stream) { commands_.erase(stream); },
+                .on_closed = [this](uint32_t stream) { on_closed(stream); },
                 .on_broken = [this](const error& cause) { on_broken(cause); }}) {
     follow(session);
-    detach(listen(durable));
+    pb::GuestRequest request;
+    request.mutable_offer_connections();
+    offers_ = guest_.open_for_owner(request).value_or(0);
+    detach(listen(record.session().lifetime() != pb::WITH_CLIENT));
   }
+
+  ~sandbox() override {
+    for (const auto& [stream, begun] : commands_) network_->end_command(begun.number);
+  }
+
+  sandbox(const sandbox&) = delete;
+  sandbox& operator=(const sandbox&) = delete;
 
   interface::behavior_type behavior() {
     return {on_get_status(),
             on_stop_actor(),
-            [this](frame& outgoing) {
-              outgoing.stream == own_stream ? on_own_reply(outgoing)
-                                            : guest_.send(std::move(outgoing));
-            },
+            [this](frame& outgoing) { guest_.send(std::move(outgoing)); },
             [this](pb::GuestRequest& request, const stream_end& client) {
               return to_response(open(request, client));
             },
@@ -47,13 +56,23 @@ class sandbox : public actor_state {
   }
 
  private:
+  struct command {
+    uint64_t number;
+    pb::AuditCommand audited;
+  };
+
   void describe(pb::ActorStatus& status) const override {
     status.set_name(id_);
     status.set_state(guest_.greeted() ? concat(guest_.open_streams(), " streams") : "connecting");
   }
 
+  std::vector<supervised_actor> children() const override {
+    return {egress_.begin(), egress_.end()};
+  }
+
   // Its commands start at once, but are not heard until the session's row is on disk. So nobody
-  // learns of an fsync whose session a power cut could still take away.
+  // learns of an fsync whose session a power cut could still take away, and none of its connections
+  // is served.
   task<> listen(bool durable) {
     result<> flushed;
     auto flush = [&host = host] { return host.state.flush(); };
@@ -69,8 +88,8 @@ class sandbox : public actor_state {
     if (!with_finished || !commands_.empty()) co_return commands_.size();
     pb::GuestRequest request;
     request.mutable_list_processes();
-    const stream_end ours{self_, own_stream};
-    SPACE_CO_CHECK(guest_.open(request, ours));
+    SPACE_CO_TRY(stream, guest_.open_for_owner(request));
+    own_question_ = stream;
     auto wait = [this](std::coroutine_handle<> self) { own_waiter_ = self; };
     co_await suspend(wait);
     if (own_reply_.has_error()) co_return failure(to_error(own_reply_.error()));
@@ -84,21 +103,57 @@ class sandbox : public actor_state {
   }
 
   result<stream_end> open(pb::GuestRequest& request, const stream_end& client) {
+    if (request.has_offer_connections()) return fail(code::DENIED, "only the node may ask that");
     if (request.has_exec())
       request.mutable_exec()->set_oom_kills_before(host.sandboxes.oom_kills(id_));
     const uint32_t stream = SPACE_TRY(guest_.open(request, client));
-    if (request.has_exec()) commands_.insert(stream);
+    if (request.has_exec()) begin_command(stream, request.exec());
     if (request.has_kill()) host.metrics.count_kill("user");
     if (!notice_.notice().empty()) tell(client.peer, event_frame(client.stream, notice_));
     return stream_end{self_, stream};
   }
 
+  void begin_command(uint32_t stream, const pb::Exec& request) {
+    command& begun = commands_[stream] = {network_->begin_command()};
+    *begun.audited.mutable_argv() = request.argv();
+    if (request.has_transfer()) *begun.audited.mutable_transfer() = request.transfer();
+    if (!request.was_started()) network_->record_command(begun.audited);
+  }
+
+  void on_closed(uint32_t stream) {
+    if (const auto ended = commands_.extract(stream)) network_->end_command(ended.mapped().number);
+  }
+
   void on_arrival(frame& arrived) {
+    if (arrived.stream == offers_) return on_offer(arrived);
+    if (arrived.stream == own_question_) return on_own_reply(arrived);
     if (arrived.kind != frame_kind::close) return;
     auto reply = parse<pb::Reply>(arrived);
     if (!reply) reply = to_reply(within(reply.error(), "the sandbox's guest").value());
-    if (reply->has_exit()) explain(*reply->mutable_exit(), commands_.contains(arrived.stream));
+    if (reply->has_exit()) on_command_exit(arrived.stream, *reply->mutable_exit());
     arrived = close_frame(arrived.stream, *reply);
+  }
+
+  void on_command_exit(uint32_t stream, pb::Exit& exit) {
+    auto ended = commands_.extract(stream);
+    exit.clear_denials();
+    exit.clear_denials_left_out();
+    explain(exit, !ended.empty());
+    if (!ended) return;
+    *ended.mapped().audited.mutable_exit() = exit;
+    network_->record_command(std::move(ended.mapped().audited));
+    network_->end_command(ended.mapped().number).report_in(exit);
+  }
+
+  void on_offer(const frame& arrived) {
+    guest_.consumed(arrived);
+    const pb::Dial dial = parse<pb::Event>(arrived).value_or(pb::Event()).dial();
+    auto admitted =
+        egress::admission::grant(network_, dial, guest_.take_socket(dial.socket_cookie()));
+    if (!admitted) return;
+    const supervised_actor child = spawn_egress(host, self_, std::move(admitted));
+    watch(child.address(), [this, place = egress_.insert(egress_.end(), child)](
+                               const caf::error& /*reason*/) { egress_.erase(place); });
   }
 
   /// The guest sees only a SIGKILL. The cause shows from outside.
@@ -127,8 +182,12 @@ class sandbox : public actor_state {
   interface::pointer self_;
   std::string id_;
   uint64_t memory_limit_;
+  std::shared_ptr<egress::scope> network_;
   stream_relay guest_;
-  std::set<uint32_t> commands_;  // The streams of Exec requests.
+  std::map<uint32_t, command> commands_;  // By the streams of Exec requests.
+  uint32_t offers_ = 0;
+  std::list<supervised_actor> egress_;
+  uint32_t own_question_ = 0;
   std::coroutine_handle<> own_waiter_;
   pb::Reply own_reply_;
   uint64_t counted_oom_kills_ = 0;
@@ -137,10 +196,11 @@ class sandbox : public actor_state {
 
 }  // namespace
 
-sandbox_actor spawn_sandbox(services& host, const supervised_actor& session, std::string id,
-                            uint64_t memory_limit, bool durable, os::unique_fd channel) {
-  return spawn_actor<sandbox>(session.home_system(), host, session.address(), std::move(id),
-                              memory_limit, durable,
+sandbox_actor spawn_sandbox(services& host, const supervised_actor& session,
+                            const pb::SessionRecord& record, std::shared_ptr<egress::scope> network,
+                            os::unique_fd channel) {
+  return spawn_actor<sandbox>(session.home_system(), host, session.address(), record,
+                              std::move(network),
                               std::make_shared<os::unique_fd>(std::move(channel)));
 }
 

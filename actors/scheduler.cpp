@@ -28,6 +28,16 @@ class scheduler : public actor_state {
             route<pb::TemplateList, pb::ListTemplates>(),
             route<pb::Done, pb::RemoveTemplate>(),
             route<pb::Diagnosis, pb::Diagnose>(),
+            route<pb::Secret, pb::SetSecret>(),
+            route<pb::SecretList, pb::ListSecrets>(),
+            route<pb::Done, pb::RemoveSecret>(),
+            route<pb::Login, pb::BeginLogin>(),
+            route<pb::Login, pb::FinishLogin>(),
+            route<stream_end, pb::ReadAudit, stream_end>(),
+            route<pb::AuditReport, pb::VerifyAudit>(),
+            route<pb::ApiKey, pb::CreateKey>(),
+            route<pb::ApiKeyList, pb::ListKeys>(),
+            route<pb::Done, pb::RemoveKey>(),
             [this](const node_joined& news) {
               node_ = news.node;
               watch(node_.address(), [this, gone = node_](const caf::error& /*reason*/) {

@@ -1,5 +1,6 @@
 #include "actors/session.hpp"
 
+#include "runtime/egress/scope.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/node/session_rules.hpp"
 
@@ -21,7 +22,8 @@ session::session(interface::pointer self, services& shared, local_node node,
     : actor_state(self, shared, "session"),
       self_(self),
       node_(std::move(node)),
-      record_(std::move(record)) {
+      record_(std::move(record)),
+      network_(std::make_shared<egress::scope>(*host.egress, record_)) {
   follow(node_.address());
   if (*channel) {
     supervise_sandbox(std::move(*channel));
@@ -42,6 +44,9 @@ session::interface::behavior_type session::behavior() {
       [this](const pb::ChangeState& request) { return respond(in_turn(change_state(request))); },
       [this](const pb::TakeSnapshot& request) { return respond(in_turn(take_snapshot(request))); },
       [this](const pb::Rollback& request) { return respond(in_turn(roll_back(request))); },
+      [this](const pb::ChangeNetwork& request) {
+        return respond(in_turn(change_network(request)));
+      },
       [this](pb::GuestRequest& request, stream_end& client) {
         return respond(open(std::move(request), std::move(client)));
       },
@@ -137,9 +142,7 @@ void session::announce_freezing() {
 // ---- Its sandbox ----
 
 void session::supervise_sandbox(os::unique_fd channel) {
-  sandbox_ =
-      spawn_sandbox(host, interface(self_), record_.sandbox(), info().limits().memory_bytes(),
-                    info().lifetime() != pb::WITH_CLIENT, std::move(channel));
+  sandbox_ = spawn_sandbox(host, interface(self_), record_, network_, std::move(channel));
   watch(sandbox_.address(), [this](const caf::error& reason) {
     sandbox_ = nullptr;
     detach(in_turn(recover_from(reason)));
@@ -209,6 +212,7 @@ task<stream_end> session::open(pb::GuestRequest request, stream_end client) {
   if (request.has_exec()) {
     SPACE_CO_CHECK(check_command(request.exec()));
     *request.mutable_exec()->mutable_session_defaults() = info().defaults();
+    add_placeholders(*request.mutable_exec()->mutable_session_defaults());
   }
   {
     const auto turn = co_await turns_.take_turn();

@@ -47,6 +47,11 @@ class session : public actor_state {
   task<> wake();
   task<stream_end> open(pb::GuestRequest request, stream_end client);
 
+  // ---- session_network.cpp ----
+
+  task<pb::Session> change_network(pb::ChangeNetwork request);
+  void add_placeholders(pb::Defaults& defaults) const;
+
   // ---- session_snapshots.cpp ----
 
   /// Whether processes run. That is an error unless the user has accepted leaving them out.
@@ -78,6 +83,7 @@ class session : public actor_state {
   interface::pointer self_;
   local_node node_;
   pb::SessionRecord record_;
+  std::shared_ptr<egress::scope> network_;
   turnstile turns_{*this};
   sandbox_actor sandbox_;
   snapshot_job_actor snapshot_job_;

@@ -182,7 +182,7 @@ void session::on_tick() {
     last_active_ = now;
   }
   if (may_have_changed_ && settings.snapshot_interval > 0ms &&
-      now - last_rolled_ >= settings.snapshot_interval) {
+      now - last_rolled_ >= settings.snapshot_interval * 9 / 10) {  // Ticks jitter.
     may_have_changed_ = false;
     last_rolled_ = now;
     detach(in_turn(take_rolling_snapshot()));

@@ -48,11 +48,12 @@ result<> serve(size_t cgroup_count) {
   SPACE_TRY(protect_from_workload());
   os::unique_fd child_signals = SPACE_TRY(watch_children());
   std::vector<int> cgroup_files(cgroup_count);
-  std::iota(cgroup_files.begin(), cgroup_files.end(), guest_contract::listener_fd + 1);
+  std::iota(cgroup_files.begin(), cgroup_files.end(), guest_contract::first_cgroup_fd);
   shepherd_pool shepherds(std::move(cgroup_files));
   shepherds.give_back(SPACE_TRY(shepherds.take()));
 
   process_table processes(std::move(shepherds), std::move(child_signals));
+  gateway network;
   std::unique_ptr<node_channel> node;
   poll_set waits;
   for (;;) {
@@ -63,10 +64,11 @@ result<> serve(size_t cgroup_count) {
       // Not while the node is there: the workload must not be able to keep us busy.
       waits.watch(guest_contract::listener_fd, POLLIN, [&] {
         if (auto socket = accept_node()) {
-          node = std::make_unique<node_channel>(std::move(socket), processes);
+          node = std::make_unique<node_channel>(std::move(socket), processes, network);
         }
       });
     }
+    network.advance(waits);
     processes.advance(waits);
     waits.wait_and_handle();
   }
@@ -82,7 +84,8 @@ int main(int count, char** values) {
   ::mallopt(M_TRIM_THRESHOLD, 4 * stream_window);
   const std::span<char* const> arguments(values + 1, count - 1);
   const std::string_view role = arguments.empty() ? "" : arguments[0];
-  if (role == "upload" || role == "download") return guest::transfer_main(arguments);
+  if (role == "upload" || role == "download" || role == "connect")
+    return guest::transfer_main(arguments);
   if (role == "shepherd") guest::shepherd_main();
   const bool serves = role == "serve" && arguments.size() == 2;
   const result<> served = serves ? guest::serve(to_number(arguments[1]).value_or(0))

@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include "messages/guest_contract.hpp"
+
 namespace space::guest {
 namespace {
 
@@ -16,9 +18,10 @@ void apply(const pb::Event& event, process& command) {
 
 }  // namespace
 
-node_channel::node_channel(os::unique_fd socket, process_table& processes)
+node_channel::node_channel(os::unique_fd socket, process_table& processes, gateway& network)
     : link_(std::make_shared<os::link>(std::move(socket), multiplexer::role::acceptor)),
-      processes_(processes) {}
+      processes_(processes),
+      network_(network) {}
 
 node_channel::~node_channel() {
   for (const auto& [id, open] : streams_) {
@@ -68,6 +71,9 @@ result<> node_channel::open(uint32_t id, pb::GuestRequest request) {
     }
     case pb::GuestRequest::kKill:
       return kill(id, request.kill());
+    case pb::GuestRequest::kOfferConnections:
+      offers_ = id;
+      return {};
     case pb::GuestRequest::KIND_NOT_SET:
       break;
   }
@@ -192,12 +198,15 @@ void node_channel::advance(poll_set& waits) {
   for (auto next = streams_.begin(); next != streams_.end();) {
     const auto current = next++;
     if (const auto reply = send_news(current->first, current->second)) {
+      if (reply->has_exit()) offer_connections();  // So that its denials are known by its end.
       link_->send(close_frame(current->first, *reply));
       let_go(current->second, false);
       streams_.erase(current);
     }
   }
   link_->flush();
+  if (gateway::can_offer(*link_, offers_))
+    waits.watch(guest_contract::outbound_fd, POLLIN, [this] { offer_connections(); });
   const auto events = static_cast<short>(POLLIN | (link_->wants_to_write() ? POLLOUT : 0));
   waits.watch(link_->fd(), events, [this] { receive(); });
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "guest/gateway.hpp"
 #include "guest/process_table.hpp"
 #include "runtime/os/link.hpp"
 
@@ -10,7 +11,7 @@ namespace space::guest {
 /// One connection from the node: serves its requests. Commands outlive it.
 class node_channel {
  public:
-  node_channel(os::unique_fd socket, process_table& processes);
+  node_channel(os::unique_fd socket, process_table& processes, gateway& network);
   ~node_channel();
   node_channel(const node_channel&) = delete;
   node_channel& operator=(const node_channel&) = delete;
@@ -37,6 +38,7 @@ class node_channel {
   result<> attach(uint32_t id, std::shared_ptr<process> command, purpose wants, uint64_t offset);
   result<> kill(uint32_t id, const pb::Kill& request);
   void deliver(const stream& target, frame arrived);
+  void offer_connections() { network_.offer_connections(*link_, offers_); }
   void let_go(const stream& ending, bool may_return) const;
 
   /// The reply, once there is no more to send before it.
@@ -45,6 +47,8 @@ class node_channel {
   // Shared with input that waits in a command's queue, which may outlast this connection.
   std::shared_ptr<os::link> link_;
   process_table& processes_;
+  gateway& network_;
+  uint32_t offers_ = 0;  // The stream on which the node takes connections.
   std::map<uint32_t, stream> streams_;
   bool closed_ = false;
 };

@@ -43,7 +43,7 @@ using session_actor = supervised_actor::extend<
     replies_to<pb::ChangeState>::with<pb::Session>,
     replies_to<pb::TakeSnapshot>::with<pb::Snapshot>,
     // The reply is the snapshot of what it replaced.
-    replies_to<pb::Rollback>::with<pb::Snapshot>,
+    replies_to<pb::Rollback>::with<pb::Snapshot>, replies_to<pb::ChangeNetwork>::with<pb::Session>,
     // Opens a stream to the guest, waking the session if need be.
     replies_to<pb::GuestRequest, stream_end>::with<stream_end>,
     // A session that ends with its client ends when this actor exits normally.
@@ -63,7 +63,17 @@ using control_actor = supervised_actor::extend<
     replies_to<std::string, pb::ImportTemplate, stream_end>::with<stream_end>,
     replies_to<std::string, pb::ListTemplates>::with<pb::TemplateList>,
     replies_to<std::string, pb::RemoveTemplate>::with<pb::Done>,
-    replies_to<std::string, pb::Diagnose>::with<pb::Diagnosis>>;
+    replies_to<std::string, pb::Diagnose>::with<pb::Diagnosis>,
+    replies_to<std::string, pb::SetSecret>::with<pb::Secret>,
+    replies_to<std::string, pb::ListSecrets>::with<pb::SecretList>,
+    replies_to<std::string, pb::RemoveSecret>::with<pb::Done>,
+    replies_to<std::string, pb::BeginLogin>::with<pb::Login>,
+    replies_to<std::string, pb::FinishLogin>::with<pb::Login>,
+    replies_to<std::string, pb::ReadAudit, stream_end>::with<stream_end>,
+    replies_to<std::string, pb::VerifyAudit>::with<pb::AuditReport>,
+    replies_to<std::string, pb::CreateKey>::with<pb::ApiKey>,
+    replies_to<std::string, pb::ListKeys>::with<pb::ApiKeyList>,
+    replies_to<std::string, pb::RemoveKey>::with<pb::Done>>;
 
 /// The root of one spaced, and the actor that it publishes.
 using daemon_actor = supervised_actor::extend<replies_to<pb::GetScheduler>::with<control_actor>>;
@@ -76,6 +86,9 @@ using wire_types =
                pb::RemoveTemplate, pb::Diagnose, pb::Session, pb::Done, pb::SessionList,
                pb::TemplateList, pb::Diagnosis, pb::ChangeState, pb::TakeSnapshot, pb::Rollback,
                pb::Branch, pb::ListSnapshots, pb::RemoveSnapshot, pb::ReadSnapshot, pb::Subscribe,
-               pb::Snapshot, pb::SnapshotList, pb::Lifecycle>;
+               pb::Snapshot, pb::SnapshotList, pb::Lifecycle, pb::ChangeNetwork, pb::SetSecret,
+               pb::ListSecrets, pb::RemoveSecret, pb::BeginLogin, pb::FinishLogin, pb::ReadAudit,
+               pb::VerifyAudit, pb::CreateKey, pb::ListKeys, pb::RemoveKey, pb::Secret,
+               pb::SecretList, pb::Login, pb::AuditReport, pb::ApiKey, pb::ApiKeyList>;
 
 }  // namespace space

@@ -14,10 +14,11 @@ error too_many_streams() {
 
 }  // namespace
 
-multiplexer::multiplexer(role side) : side_(side) {
+multiplexer::multiplexer(role side, std::string_view api_key) : side_(side) {
   pb::Hello hello;
   hello.set_oldest_version(protocol_version);
   hello.set_newest_version(protocol_version);
+  hello.set_api_key(std::string(api_key));
   encoder_.push(message_frame(0, frame_kind::hello, hello));
 }
 

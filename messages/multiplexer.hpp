@@ -16,7 +16,7 @@ class multiplexer {
  public:
   enum class role { opener, acceptor };
 
-  explicit multiplexer(role side);
+  explicit multiplexer(role side, std::string_view api_key = {});
 
   /// For both ends between a client and its node, whose lists can be long. Never for a guest.
   void allow_large_replies() { max_reply_bytes_ = 256 << 20; }

@@ -8,7 +8,7 @@
 #include <map>
 #include <set>
 
-#include "actors/support/task.hpp"
+#include "runtime/node/task.hpp"
 #include "messages/actors.hpp"
 #include "runtime/node/services.hpp"
 

@@ -11,7 +11,7 @@ stream_relay::stream_relay(actor_state& owner, os::unique_fd socket, multiplexer
       on_readable_(owner.inside([this] { receive(); })),
       on_writable_(owner.inside([this] { flush(); })),
       flush_is_due_(true) {
-  if (side == multiplexer::role::acceptor) link_.allow_large_replies();
+  side == multiplexer::role::acceptor ? link_.allow_large_replies() : link_.expect_sockets();
   on_writable_();
 }
 
@@ -54,6 +54,16 @@ result<uint32_t> stream_relay::open(const google::protobuf::MessageLite& request
   return stream;
 }
 
+result<uint32_t> stream_relay::open_for_owner(const google::protobuf::MessageLite& request) {
+  flush_soon();
+  return link_.open(request);
+}
+
+void stream_relay::consumed(const frame& arrived) {
+  link_.consumed(arrived.stream, arrived.cost());
+  if (link_.wants_to_write()) flush_soon();
+}
+
 void stream_relay::join(uint32_t stream, const stream_end& other) {
   const auto found = routes_.find(stream);
   if (found == routes_.end())
@@ -78,7 +88,11 @@ void stream_relay::send(frame outgoing) {
   const bool closes = outgoing.kind == frame_kind::close;
   link_.send(std::move(outgoing));
   if (closes) forget(stream);
-  // After the rest of the mailbox, so that frames which came together leave together.
+  flush_soon();
+}
+
+// After the rest of the mailbox, so that frames which came together leave together.
+void stream_relay::flush_soon() {
   if (!std::exchange(flush_is_due_, true)) on_writable_();
 }
 

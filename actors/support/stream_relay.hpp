@@ -28,6 +28,11 @@ class stream_relay {
   /// Opens a stream towards the socket.
   result<uint32_t> open(const google::protobuf::MessageLite& request, const stream_end& other);
 
+  /// The same for the owner itself, which sees the frames in `on_arrival`. The request leaves with
+  /// the next flush.
+  result<uint32_t> open_for_owner(const google::protobuf::MessageLite& request);
+  void consumed(const frame& arrived);
+
   /// Gives a stream that the socket opened its other end. Its frames have waited for this.
   void join(uint32_t stream, const stream_end& other);
 
@@ -43,6 +48,8 @@ class stream_relay {
   /// Tells the socket's peer why it is about to be dropped.
   void refuse(const error& cause);
 
+  os::unique_fd take_socket(uint64_t cookie) { return link_.take_socket(cookie); }
+
   bool greeted() const { return link_.greeted(); }
   size_t open_streams() const { return routes_.size(); }
 
@@ -56,6 +63,7 @@ class stream_relay {
   void forward(frame arrived);
   void on_peer_exit(const caf::actor_addr& peer, const caf::error& reason);
   void forget(uint32_t stream);
+  void flush_soon();
   void flush();
 
   actor_state& owner_;

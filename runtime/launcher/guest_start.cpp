@@ -1,14 +1,13 @@
 #include "runtime/launcher/guest_start.hpp"
 
-#include <net/if.h>
 #include <sched.h>
-#include <sys/ioctl.h>
 #include <sys/resource.h>
 
 #include <csignal>
 
 #include "messages/guest_contract.hpp"
 #include "runtime/launcher/confined_child.hpp"
+#include "runtime/launcher/diversion.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/units.hpp"
@@ -30,14 +29,6 @@ result<> enter_cgroups(const guest_start& start) {
   return pass_through(start.doors_to_guest);
 }
 
-result<> raise_loopback(int any_socket) {
-  ifreq request{};
-  std::string_view("lo").copy(request.ifr_name, IFNAMSIZ);
-  request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
-  SPACE_SYS(::ioctl(any_socket, SIOCSIFFLAGS, &request), "raise the loopback interface");
-  return {};
-}
-
 /// The same for every sandbox, whoever started spaced and how.
 result<> reset_process_state() {
   constexpr std::array<std::pair<int, rlim_t>, 3> soft_limits{
@@ -56,10 +47,12 @@ result<> reset_process_state() {
 }
 
 /// Leaves exactly the descriptors of guest_contract.hpp open across exec.
-result<> lay_out_descriptors(os::unique_fd listener, const std::vector<os::unique_fd>& doors) {
+result<> lay_out_descriptors(os::unique_fd listener, guest_sockets network,
+                             const std::vector<os::unique_fd>& doors) {
   auto null = SPACE_TRY(os::open_at(AT_FDCWD, "/dev/null", O_RDWR, 0, RESOLVE_NO_SYMLINKS));
   std::vector<int> wanted(guest_contract::listener_fd, null.release());
-  wanted.push_back(listener.release());
+  wanted.insert(wanted.end(),
+                {listener.release(), network.resolver.release(), network.outbound.release()});
   for (const os::unique_fd& door : doors) wanted.push_back(door.get());
   // Out of the way first: a source may stand where another is to go.
   for (int& fd : wanted) {
@@ -80,9 +73,9 @@ result<std::string> guest_start::run(os::unique_fd overlay) const {
   SPACE_SYS(::sethostname(hostname.data(), hostname.size()), "set the host name");
   SPACE_SYS(::setdomainname("", 0), "clear the domain name");
   os::unique_fd listener = SPACE_TRY(os::listen_on(guest_contract::socket_name, 8));
-  SPACE_TRY(raise_loopback(listener.get()));
+  guest_sockets network = SPACE_TRY(divert_network());
   SPACE_TRY(reset_process_state());
-  SPACE_TRY(lay_out_descriptors(std::move(listener), doors_to_work));
+  SPACE_TRY(lay_out_descriptors(std::move(listener), std::move(network), doors_to_work));
   SPACE_TRY(give_up_privileges(filter));
 
   const std::array<char, 2> door_count{static_cast<char>('0' + doors_to_work.size()), '\0'};

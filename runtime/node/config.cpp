@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "runtime/egress/upstream_proxy.hpp"
 #include "runtime/launcher/id_ranges.hpp"
 #include "runtime/node/session_rules.hpp"
 #include "runtime/os/text.hpp"
@@ -34,10 +35,32 @@ reader one_of(std::string& into, std::string_view choices) {
   };
 }
 
-reader list(std::vector<std::string>& into) {
-  return [&into](const toml::node& value) -> result<> {
+using check = std::function<result<>(const std::string&)>;
+
+template <class Parse>
+check readable_by(Parse parse) {
+  return [parse](const std::string& given) { return parse(given).map([](const auto&) {}); };
+}
+
+result<> is_pair(const std::string& given) {
+  if (given.find('=') != std::string::npos && given[0] != '=') return {};
+  return fail(code::INVALID, in_quotes(given), " is not KEY=VALUE");
+}
+
+reader checked_text(std::string& into, const check& accepts) {
+  return [&into, accepts](const toml::node& value) -> result<> {
+    into = SPACE_TRY(text_in(value));
+    return into.empty() ? result<>() : accepts(into);
+  };
+}
+
+reader list(std::vector<std::string>& into, const check& accepts = {}) {
+  return [&into, accepts](const toml::node& value) -> result<> {
     if (!value.is_array()) return fail(code::INVALID, R"(must be a list such as ["a", "b"])");
-    for (const toml::node& item : *value.as_array()) into.push_back(SPACE_TRY(text_in(item)));
+    for (const toml::node& item : *value.as_array()) {
+      into.push_back(SPACE_TRY(text_in(item)));
+      if (accepts) SPACE_TRY(accepts(into.back()));
+    }
     return {};
   };
 }
@@ -103,7 +126,41 @@ reader address_or_off(std::optional<endpoint>& into) {
   };
 }
 
-std::map<std::string, reader> readers_for(config& into) {
+using reader_table = std::map<std::string, reader>;
+
+reader_table readers_for(policy_settings& into) {
+  return {{"allow", list(into.allow, readable_by(egress::parse_rule))},
+          {"tenants", list(into.tenants)},
+          {"templates", list(into.templates)},
+          {"labels", list(into.labels, is_pair)},
+          {"purposes", list(into.purposes)}};
+}
+
+reader_table readers_for(tenant_settings& into) {
+  return {{"private_networks", list(into.private_networks, readable_by(egress::parse_network))},
+          {"sessions", number(into.sessions, 1, 1'000'000)},
+          {"snapshots", number(into.snapshots, 1, 1'000'000)},
+          {"templates", number(into.templates, 1, 1'000'000)},
+          {"cpus", number(into.cpus, 1, 4096)},
+          {"memory", size(into.memory, least_memory)},
+          {"disk", size(into.disk, least_disk)}};
+}
+
+reader_table readers_for(provider_settings& into) {
+  return {{"client_id", text(into.client_id)},
+          {"client_secret", text(into.client_secret)},
+          {"authorization_url", text(into.authorization_url)},
+          {"token_url", text(into.token_url)},
+          {"device_url", text(into.device_url)},
+          {"revocation_url", text(into.revocation_url)},
+          {"issuer", text(into.issuer)},
+          {"redirect_uri", text(into.redirect_uri)},
+          {"parameters", list(into.parameters, is_pair)},
+          {"scopes", list(into.scopes)},
+          {"hosts", list(into.hosts, readable_by(egress::parse_secret_host))}};
+}
+
+reader_table readers_for(config& into) {
   constexpr uint32_t last_first_id = 0x7fff'ffff - launcher::range_count * launcher::ids_per_range;
   return {
       {"access.users", list(into.access_users)},
@@ -126,10 +183,20 @@ std::map<std::string, reader> readers_for(config& into) {
       {"storage.headroom", size(into.headroom, 256 * mebibyte)},
       {"native.first_id", number(into.first_id, 1 << 17, last_first_id)},
       {"native.cgroup", text(into.cgroup)},
+      {"egress.proxy", checked_text(into.proxy, readable_by(egress::parse_proxy))},
+      {"egress.no_proxy", list(into.no_proxy, readable_by(egress::parse_exception))},
+      {"egress.connections", number(into.connections, 1, 1'000'000)},
+      {"secrets.key_file", text(into.secrets_key_file)},
+      {"audit.session_size", size(into.audit_session_size, 64 * kibibyte)},
+      {"audit.size", size(into.audit_size, mebibyte)},
+      {"remote.listen", address_or_off(into.remote_listen)},
+      {"remote.certificate_file", text(into.remote_certificate_file)},
+      {"remote.key_file", text(into.remote_key_file)},
+      {"remote.names", list(into.remote_names)},
   };
 }
 
-failure unknown_key(const std::string& key, const std::map<std::string, reader>& readers) {
+failure unknown_key(const std::string& key, const reader_table& readers) {
   const std::string section = key.substr(0, key.find('.')) + '.';
   std::string nearby;
   std::string all;
@@ -138,6 +205,52 @@ failure unknown_key(const std::string& key, const std::map<std::string, reader>&
   }
   return fail(code::INVALID, "unknown key; there are:", nearby.empty() ? all : nearby);
 }
+
+struct config_file {
+  const std::string& name;
+
+  failure at(const toml::node& place, const std::string& key, const error& cause) const {
+    return within(cause, name, ':', place.source().begin.line, ": ", printable(key));
+  }
+
+  result<> read(const reader_table& readers, const std::string& prefix, const std::string& key,
+                const toml::node& value) const {
+    const auto found = readers.find(lower_case(key));
+    const result<> outcome =
+        found == readers.end() ? unknown_key(key, readers) : found->second(value);
+    return outcome ? outcome : at(value, prefix + key, outcome.error());
+  }
+
+  /// Tables such as [policies.NAME].
+  template <class Settings>
+  result<> read_named(const std::string& section, const toml::table& all,
+                      std::map<std::string, Settings>& into) const {
+    for (const auto& [given, contents] : all) {
+      const std::string table = concat(section, '.', given.str());
+      const auto [entry, is_new] = into.try_emplace(canonical_name(given.str()));
+      if (!is_new) return at(contents, table, {code::INVALID, "is there twice"});
+      if (!contents.is_table())
+        return at(contents, table, {code::INVALID, concat("belongs in [", section, ".NAME]")});
+      const reader_table readers = readers_for(entry->second);
+      for (const auto& [key, value] : *contents.as_table())
+        SPACE_TRY(read(readers, table + '.', std::string(key.str()), value));
+    }
+    return {};
+  }
+
+  result<> read_section(const std::string& section, const toml::node& contents,
+                        config& into) const {
+    const toml::table* table = contents.as_table();
+    const reader_table readers = readers_for(into);
+    if (table == nullptr) return read(readers, "", section, contents);
+    if (lower_case(section) == "policies") return read_named(section, *table, into.policies);
+    if (lower_case(section) == "tenants") return read_named(section, *table, into.tenants);
+    if (lower_case(section) == "oauth") return read_named(section, *table, into.providers);
+    for (const auto& [key, value] : *table)
+      SPACE_TRY(read(readers, "", concat(section, '.', key.str()), value));
+    return {};
+  }
+};
 
 }  // namespace
 
@@ -164,23 +277,8 @@ result<config> parse_config(std::string_view toml_text, const std::string& file_
                 problem.description());
   }
   config parsed;
-  const auto readers = readers_for(parsed);
-  const auto read = [&](const std::string& key, const toml::node& value) -> result<> {
-    const auto found = readers.find(lower_case(key));
-    const result<> outcome =
-        found == readers.end() ? unknown_key(key, readers) : found->second(value);
-    if (outcome) return {};
-    return within(outcome.error(), file_name, ':', value.source().begin.line, ": ", printable(key));
-  };
-  for (const auto& [section, contents] : document) {
-    if (!contents.is_table()) {
-      SPACE_TRY(read(std::string(section.str()), contents));
-      continue;
-    }
-    for (const auto& [key, value] : *contents.as_table()) {
-      SPACE_TRY(read(concat(section.str(), '.', key.str()), value));
-    }
-  }
+  for (const auto& [section, contents] : document)
+    SPACE_TRY(config_file{file_name}.read_section(std::string(section.str()), contents, parsed));
   parsed.warm_min = std::min(parsed.warm_min, parsed.warm_max);
   return parsed;
 }

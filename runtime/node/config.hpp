@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,41 @@ namespace space {
 struct endpoint {
   std::string host;
   uint16_t port = 0;
+};
+
+/// Rules that a session may take by name, if it meets every condition that is not empty.
+struct policy_settings {
+  std::vector<std::string> allow;
+  std::vector<std::string> tenants;
+  std::vector<std::string> templates;
+  std::vector<std::string> labels;  // KEY=VALUE
+  std::vector<std::string> purposes;
+};
+
+/// Zero is no limit but the node's own.
+struct tenant_settings {
+  std::vector<std::string> private_networks;  // That its rules may open, as CIDR.
+  uint32_t sessions = 0;
+  uint32_t snapshots = 0;
+  uint32_t templates = 0;
+  uint32_t cpus = 0;  // Of each session, as are the next two.
+  uint64_t memory = 0;
+  uint64_t disk = 0;
+};
+
+/// An OAuth provider. What is empty comes from the preset of the same name, if there is one.
+struct provider_settings {
+  std::string client_id;
+  std::string client_secret;
+  std::string authorization_url;
+  std::string token_url;
+  std::string device_url;
+  std::string revocation_url;
+  std::string issuer;
+  std::string redirect_uri;             // For a provider that does not take any loopback port.
+  std::vector<std::string> parameters;  // KEY=VALUE, added to the authorisation request.
+  std::vector<std::string> scopes;
+  std::vector<std::string> hosts;
 };
 
 struct config {
@@ -38,6 +74,19 @@ struct config {
   uint64_t headroom = 8 * gibibyte;
   uid_t first_id = 0x7000'0000;
   std::string cgroup;
+  std::string proxy;
+  std::vector<std::string> no_proxy;
+  uint32_t connections = 8192;
+  std::string secrets_key_file;
+  uint64_t audit_session_size = 64 * mebibyte;
+  uint64_t audit_size = gibibyte;
+  std::optional<endpoint> remote_listen;
+  std::string remote_certificate_file;
+  std::string remote_key_file;
+  std::vector<std::string> remote_names;
+  std::map<std::string, policy_settings> policies;
+  std::map<std::string, tenant_settings> tenants;
+  std::map<std::string, provider_settings> providers;
 
   /// Settles what is `auto`, given how much memory this node can use at most.
   void fit_to_host(uint64_t host_memory, const std::string& host_name);

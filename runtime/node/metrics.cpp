@@ -45,6 +45,32 @@ class measured_resources : public prometheus::Collectable {
   std::function<metrics::resources()> measure_;
 };
 
+class kept_figures : public prometheus::Collectable {
+ public:
+  void add(metrics::figure kept) {
+    const std::lock_guard lock(mutex_);
+    figures_.push_back(std::move(kept));
+  }
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    const std::lock_guard lock(mutex_);
+    prometheus::Registry now;
+    for (const auto& [name, help, labels, read] : figures_) {
+      const auto value = static_cast<double>(read());
+      if (name.ends_with("_total")) {
+        BuildCounter().Name(name).Help(help).Register(now).Add(labels).Increment(value);
+      } else {
+        BuildGauge().Name(name).Help(help).Register(now).Add(labels, value);
+      }
+    }
+    return now.Collect();
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::vector<metrics::figure> figures_;
+};
+
 }  // namespace
 
 struct metrics::families {
@@ -71,6 +97,7 @@ struct metrics::families {
                                                  .Help("From a client's request to its reply.")
                                                  .Register(*registry);
   std::shared_ptr<measured_resources> resources;
+  std::shared_ptr<kept_figures> figures = std::make_shared<kept_figures>();
   std::unique_ptr<prometheus::Exposer> server;
 };
 
@@ -85,6 +112,7 @@ metrics::~metrics() {
   if (!families_->server) return;
   families_->server->RemoveCollectable(families_->resources);
   families_->server->RemoveCollectable(families_->registry);
+  families_->server->RemoveCollectable(families_->figures);
   std::ignore = families_->server.release();
 }
 
@@ -98,8 +126,11 @@ result<> metrics::serve(const endpoint& where, std::function<resources()> measur
   families_->resources = std::make_shared<measured_resources>(std::move(measure));
   families_->server->RegisterCollectable(families_->registry);
   families_->server->RegisterCollectable(families_->resources);
+  families_->server->RegisterCollectable(families_->figures);
   return {};
 }
+
+void metrics::show(figure kept) { families_->figures->add(std::move(kept)); }
 
 bool metrics::is_served() const { return families_->server != nullptr; }
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -33,6 +34,15 @@ class metrics {
   void count_kill(const std::string& reason, uint64_t count = 1);
   void count_restart(const std::string& kind);
   void observe(const std::string& operation, std::chrono::duration<double> took);
+
+  /// A figure that its owner keeps anyway. `read` is called for each scrape, on another thread.
+  struct figure {
+    std::string name;  // A counter if it ends in "_total", else a gauge.
+    std::string help;
+    std::map<std::string, std::string> labels;
+    std::function<uint64_t()> read;
+  };
+  void show(figure kept);
 
  private:
   struct families;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <thread>
 
+#include "runtime/egress/engine.hpp"
 #include "runtime/node/log.hpp"
+#include "runtime/node/private_state.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
@@ -14,18 +16,32 @@ fresh_sandbox::fresh_sandbox(services& host, std::string sandbox_id, os::unique_
       ownership([&host, doomed = id] { host.destroy_soon(doomed); }) {}
 
 services::services(config with, event_loop& on, backend& isolation, storage::template_files& files,
-                   store& kept)
+                   private_state& opened)
     : settings(std::move(with)),
       loop(on),
       sandboxes(isolation),
       templates(files),
-      state(kept),
-      cores(std::clamp(std::thread::hardware_concurrency(), 1U, 16U)) {}
+      kept(opened),
+      state(opened.state),
+      vault(*opened.vault),
+      audit(*opened.audit),
+      keys(*opened.keys),
+      cores(std::clamp(std::thread::hardware_concurrency(), 1U, 16U)),
+      egress(std::make_unique<egress::engine>(settings, opened, metrics, cores)) {
+  audit.start(metrics);
+  vault.start(metrics);
+}
+
+services::~services() { finish(); }
 
 void services::finish() {
   // Each may hand work to those after it.
-  for (workers* each : {&imports, &reads, &snapshots, &requests, &store_thread, &flushes, &chores})
+  for (workers* each : {&logins, &credentials, &imports, &reads, &snapshots, &requests,
+                        &store_thread, &flushes, &chores})
     each->finish();
+  vault.finish();
+  egress->finish();
+  audit.finish();
 }
 
 result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string& template_digest,

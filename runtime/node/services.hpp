@@ -13,6 +13,20 @@
 namespace space {
 
 class services;
+struct private_state;
+
+namespace audit {
+class journal;
+}
+namespace egress {
+class engine;
+}
+namespace remote {
+class key_ring;
+}
+namespace secrets {
+class vault;
+}
 
 /// Something on the host that is released again unless it comes to be recorded in the store. So an
 /// actor that dies with one in its hands, or in its mailbox, leaks nothing.
@@ -47,7 +61,10 @@ class services {
   static constexpr size_t max_reads = 32;
 
   services(config with, event_loop& on, backend& isolation, storage::template_files& files,
-           store& kept);
+           private_state& opened);
+  ~services();
+  services(const services&) = delete;
+  services& operator=(const services&) = delete;
 
   /// Waits for the workers, and so for all clean-up.
   void finish();
@@ -71,7 +88,11 @@ class services {
   event_loop& loop;
   backend& sandboxes;
   storage::template_files& templates;
-  store& state;  // Only on `store_thread`.
+  private_state& kept;
+  store& state;  // Sessions, snapshots and templates only on `store_thread`, to keep their order.
+  secrets::vault& vault;
+  audit::journal& audit;
+  remote::key_ring& keys;
   space::metrics metrics;
 
   const size_t cores;
@@ -82,6 +103,9 @@ class services {
   workers snapshots{4 * cores};  // As with the next.
   workers chores{4 * cores};     // Mostly waiting for btrfs, which serves many with one commit.
   workers flushes{1};
+  workers credentials{1};
+  workers logins{4};
+  const std::unique_ptr<egress::engine> egress;
 
  private:
   std::mutex mutex_;

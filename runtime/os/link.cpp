@@ -1,12 +1,33 @@
 #include "runtime/os/link.hpp"
 
-#include <sys/socket.h>
-
-#include <array>
+#include "runtime/os/socket.hpp"
 
 namespace space::os {
+namespace {
 
-link::link(unique_fd socket, role side) : multiplexer(side), socket_(std::move(socket)) {}
+static_assert(link::max_attached <= enclosure::max_descriptors);
+
+/// Zero for what is no socket.
+uint64_t cookie_of(int socket) {
+  uint64_t cookie = 0;
+  socklen_t size = sizeof cookie;
+  ::getsockopt(socket, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+  return cookie;
+}
+
+}  // namespace
+
+link::link(unique_fd socket, role side, std::string_view api_key)
+    : multiplexer(side, api_key), socket_(std::move(socket)) {}
+
+uint64_t link::attach(unique_fd passed) {
+  return cookie_of(to_send_.emplace_back(std::move(passed)).get());
+}
+
+unique_fd link::take_socket(uint64_t cookie) {
+  auto found = received_.extract(cookie);
+  return found && cookie != 0 ? std::move(found.mapped()) : unique_fd();
+}
 
 result<std::optional<frame>> link::receive() {
   for (;;) {
@@ -14,9 +35,20 @@ result<std::optional<frame>> link::receive() {
     // After a short read, another would only say EAGAIN.
     if (std::exchange(drained_, false)) return std::nullopt;
     const std::span<char> room = incoming().room();
-    const ssize_t count = ::recv(fd(), room.data(), room.size(), MSG_DONTWAIT);
+    iovec piece{room.data(), room.size()};
+    msghdr message{.msg_iov = &piece, .msg_iovlen = 1};
+    enclosure enclosed;
+    if (expects_sockets_) enclosed.make_room_in(message, max_attached);
+    const ssize_t count = ::recvmsg(fd(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
     if (count <= 0) return fail(code::INTERRUPTED, "the connection was closed");
+    for (unique_fd& passed : enclosure::take_from(message)) {
+      const linger never{};  // Or closing it could block us.
+      ::setsockopt(passed.get(), SOL_SOCKET, SO_LINGER, &never, sizeof never);
+      const uint64_t cookie = cookie_of(passed.get());
+      received_[cookie] = std::move(passed);
+    }
+    if (received_.size() > 2 * max_attached) return fail(code::PROTOCOL, "sockets with no frame");
     incoming().received(count);
     drained_ = static_cast<size_t>(count) < room.size();
   }
@@ -37,7 +69,13 @@ void link::flush() {
       vectors[index] = {const_cast<char*>(pieces[index].data()), pieces[index].size()};
       offered += pieces[index].size();
     }
+    std::vector<int> passed;
+    passed.reserve(to_send_.size());
+    for (const unique_fd& each : to_send_) passed.push_back(each.get());
+    enclosure enclosed;
+    enclosed.put_in(message, passed);
     const ssize_t count = ::sendmsg(fd(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (count >= 0 || errno == ETOOMANYREFS) to_send_.clear();
     if (count < 0) {
       if (errno == EPIPE || errno == ECONNRESET) outgoing().written(outgoing().queued_bytes());
       return;

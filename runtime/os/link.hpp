@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <vector>
+
 #include "messages/multiplexer.hpp"
 #include "runtime/os/fd.hpp"
 
@@ -8,7 +11,7 @@ namespace space::os {
 /// A multiplexer on a stream socket. No call blocks: the owner waits for `fd`.
 class link : public multiplexer {
  public:
-  link(unique_fd socket, role side);
+  link(unique_fd socket, role side, std::string_view api_key = {});
 
   int fd() const { return socket_.get(); }
 
@@ -22,8 +25,22 @@ class link : public multiplexer {
 
   bool wants_to_write() { return outgoing().queued_bytes() > 0; }
 
+  static constexpr size_t max_attached = 64;
+
+  /// Passes a socket on, and returns its cookie. It arrives no later than the frames that are
+  /// queued after it, unless the kernel's limits drop it.
+  uint64_t attach(unique_fd passed);
+  size_t attached() const { return to_send_.size(); }
+
+  /// Until this is called, sockets that arrive are closed.
+  void expect_sockets() { expects_sockets_ = true; }
+  unique_fd take_socket(uint64_t cookie);
+
  private:
   unique_fd socket_;
+  std::vector<unique_fd> to_send_;
+  std::map<uint64_t, unique_fd> received_;
+  bool expects_sockets_ = false;
   bool drained_ = false;
   bool widened_ = false;
 };

@@ -36,29 +36,44 @@ constexpr size_t max_packet_bytes = 16 << 20;
 /// A packet's first byte says where its data is.
 enum class placement : char { inline_data, last_descriptor };
 
-struct alignas(cmsghdr) descriptor_room {
-  std::array<char, CMSG_SPACE((max_packet_descriptors + 1) * sizeof(int))> space{};
-};
-
 result<> send_placed(int socket, placement where, std::string_view data,
                      std::span<const int> descriptors) {
   std::array<iovec, 2> pieces{{{&where, 1}, {const_cast<char*>(data.data()), data.size()}}};
   msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
-  descriptor_room room;
-  if (!descriptors.empty()) {
-    message.msg_control = room.space.data();
-    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
-  }
+  enclosure enclosed;
+  enclosed.put_in(message, descriptors);
   SPACE_SYS(::sendmsg(socket, &message, MSG_NOSIGNAL), "send a message");
   return {};
 }
 
 }  // namespace
+
+void enclosure::make_room_in(msghdr& message, size_t count) {
+  assert(count <= max_descriptors);
+  message.msg_control = space_.data();
+  message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+}
+
+void enclosure::put_in(msghdr& message, std::span<const int> descriptors) {
+  if (descriptors.empty()) return;
+  make_room_in(message, descriptors.size());
+  cmsghdr* header = CMSG_FIRSTHDR(&message);
+  header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
+}
+
+std::vector<unique_fd> enclosure::take_from(const msghdr& message) {
+  std::vector<unique_fd> descriptors;
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  for (size_t at = 0; header != nullptr && CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(header) + at, sizeof fd);
+    descriptors.emplace_back(fd);
+  }
+  return descriptors;
+}
 
 result<unique_fd> listen_on(const std::string& name, int backlog) {
   const unix_address where = SPACE_TRY(address_of(name));
@@ -115,22 +130,13 @@ result<packet> receive_packet(int socket) {
   placement where{};
   std::array<char, max_inline_bytes> buffer;
   std::array<iovec, 2> pieces{{{&where, 1}, {buffer.data(), buffer.size()}}};
-  descriptor_room room;
-  msghdr message{.msg_iov = pieces.data(),
-                 .msg_iovlen = pieces.size(),
-                 .msg_control = room.space.data(),
-                 .msg_controllen = room.space.size()};
+  msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
+  enclosure enclosed;
+  enclosed.make_room_in(message, max_packet_descriptors + 1);
   const ssize_t size =
       SPACE_SYS(::recvmsg(socket, &message, MSG_CMSG_CLOEXEC), "receive a message");
   if (size == 0) return fail(code::INTERRUPTED, "the peer has gone");
-  packet received{std::string(buffer.data(), size - 1), {}};
-  if (const cmsghdr* header = CMSG_FIRSTHDR(&message)) {
-    for (size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
-      int fd = -1;
-      std::memcpy(&fd, CMSG_DATA(header) + at, sizeof fd);
-      received.descriptors.emplace_back(fd);
-    }
-  }
+  packet received{std::string(buffer.data(), size - 1), enclosure::take_from(message)};
   if ((message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) != 0) {
     return fail(code::LIMIT, "receive a message: too many open files");
   }

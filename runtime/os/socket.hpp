@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include <array>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,6 +27,19 @@ struct socket_pair {
   unique_fd theirs;
 };
 result<socket_pair> make_socket_pair(int type);
+
+/// The descriptors that go with one sendmsg or recvmsg.
+class enclosure {
+ public:
+  static constexpr size_t max_descriptors = 64;
+
+  void put_in(msghdr& message, std::span<const int> descriptors);
+  void make_room_in(msghdr& message, size_t count);
+  static std::vector<unique_fd> take_from(const msghdr& message);
+
+ private:
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(max_descriptors * sizeof(int))> space_{};
+};
 
 /// One message of a SOCK_SEQPACKET socket.
 struct packet {

@@ -52,12 +52,13 @@ result<> database::migrate(std::span<const char* const> migrations) {
 
 result<> database::run_script(const std::string& sql) {
   const int status = ::sqlite3_exec(connection_.get(), sql.c_str(), nullptr, nullptr, nullptr);
-  flush_->is_needed = true;
+  turns_->needs_flush = true;
   return status == SQLITE_OK ? result<>() : last_error();
 }
 
 result<std::vector<std::string>> database::run(const char* sql,
                                                std::initializer_list<std::string_view> values) {
+  const std::lock_guard lock(turns_->of_statements);
   if (!statements_.contains(sql)) {
     sqlite3_stmt* fresh = nullptr;
     if (::sqlite3_prepare_v2(connection_.get(), sql, -1, &fresh, nullptr) != SQLITE_OK)
@@ -73,7 +74,6 @@ result<std::vector<std::string>> database::run(const char* sql,
   std::vector<std::string> rows;
   for (;;) {
     const int status = ::sqlite3_step(statement.get());
-    flush_->is_needed = true;
     if (status == SQLITE_DONE) return rows;
     if (status != SQLITE_ROW) return last_error();
     const auto* data = static_cast<const char*>(::sqlite3_column_blob(statement.get(), 0));
@@ -103,6 +103,7 @@ result<> database::allow_all_but(uint64_t bytes) {
 
 result<> database::change(const std::function<result<>()>& changes, bool makes_room) {
   constexpr int max_attempts = 12;
+  const std::lock_guard lock(turns_->of_statements);
   result<> done = in_transaction(changes);
   const auto is_full = [&] { return !done && done.error().code == code::LIMIT; };
   for (int attempt = 0; is_full() && attempt < max_attempts; ++attempt) {
@@ -121,13 +122,14 @@ result<> database::in_transaction(const std::function<result<>()>& changes) {
   SPACE_TRY(run("BEGIN"));
   auto done = changes().and_then([this] { return run("COMMIT").map([](const auto&) {}); });
   if (!done) std::ignore = run("ROLLBACK");
+  turns_->needs_flush = true;
   return done;
 }
 
 result<> database::flush() const {
-  const std::lock_guard lock(flush_->one_at_a_time);
-  if (!flush_->is_needed.exchange(false) || ::fdatasync(write_ahead_log_.get()) == 0) return {};
-  flush_->is_needed = true;
+  const std::lock_guard lock(turns_->of_flushes);
+  if (!turns_->needs_flush.exchange(false) || ::fdatasync(write_ahead_log_.get()) == 0) return {};
+  turns_->needs_flush = true;
   return os::fail_errno("flush the store");
 }
 

@@ -17,7 +17,7 @@ struct sqlite3_stmt;
 
 namespace space {
 
-/// One SQLite file. Calls block, and only `flush` may overlap another.
+/// One SQLite file. Calls block, and any thread may make them.
 class database {
  public:
   /// Applies the `migrations` that the file lacks; their count is its format version. All files
@@ -25,12 +25,12 @@ class database {
   static result<database> open(const std::string& path, std::span<const char* const> migrations);
 
   /// One statement, with parameters that are never read as SQL. Returns each row's first column.
-  /// A change survives a crash of the process at once, and a power cut after `flush`.
   result<std::vector<std::string>> run(const char* sql,
                                        std::initializer_list<std::string_view> values = {});
 
-  /// All of `changes` or none. The file's space is reserved ahead, and on a full disk the last of
-  /// it is kept for a change that `makes_room`.
+  /// All of `changes` or none. They survive a crash of the process at once, and a power cut after
+  /// `flush`. The file's space is reserved ahead, and on a full disk the last of it is kept for a
+  /// change that `makes_room`.
   result<> change(const std::function<result<>()>& changes, bool makes_room = false);
 
   result<> flush() const;
@@ -48,11 +48,12 @@ class database {
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_{nullptr, nullptr};
   std::map<const char*, std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>> statements_;
   os::unique_fd write_ahead_log_;
-  struct flush_state {
-    std::mutex one_at_a_time;
-    std::atomic<bool> is_needed = true;
+  struct turns {
+    std::recursive_mutex of_statements;
+    std::mutex of_flushes;
+    std::atomic<bool> needs_flush = true;
   };
-  std::unique_ptr<flush_state> flush_ = std::make_unique<flush_state>();
+  std::unique_ptr<turns> turns_ = std::make_unique<turns>();
 };
 
 }  // namespace space

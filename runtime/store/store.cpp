@@ -13,6 +13,8 @@ constexpr std::array migrations{
        CREATE TABLE templates (tenant BLOB, name BLOB, record BLOB NOT NULL,
                                PRIMARY KEY (tenant, name)) WITHOUT ROWID;)",
     "CREATE TABLE snapshots (id BLOB PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;",
+    R"(CREATE TABLE records (kind BLOB, key BLOB, record BLOB NOT NULL,
+                             PRIMARY KEY (kind, key)) WITHOUT ROWID;)",
 };
 
 template <class Record>
@@ -110,6 +112,23 @@ result<> store::remove_template(const std::string& tenant, const std::string& na
 
 result<std::vector<pb::TemplateRecord>> store::templates() {
   return records_in<pb::TemplateRecord>(database_.run("SELECT record FROM templates"));
+}
+
+result<> store::put_record(std::string_view kind, std::string_view key, std::string_view record) {
+  SPACE_TRY(database_.change([&] {
+    return status_of(
+        database_.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", {kind, key, record}));
+  }));
+  return flush();
+}
+
+result<> store::remove_record(std::string_view kind, std::string_view key) {
+  SPACE_TRY(remove("DELETE FROM records WHERE kind = ? AND key = ?", {kind, key}));
+  return flush();
+}
+
+result<std::vector<std::string>> store::records(std::string_view kind) {
+  return database_.run("SELECT record FROM records WHERE kind = ?", {kind});
 }
 
 }  // namespace space

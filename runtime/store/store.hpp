@@ -7,7 +7,7 @@
 
 namespace space {
 
-/// What a node must remember across a restart. Calls block; use one thread, but for `flush`.
+/// What a node must remember across a restart. Calls block, and any thread may make them.
 class store {
  public:
   static result<store> open(const std::string& path);
@@ -27,6 +27,11 @@ class store {
   result<> put(const pb::TemplateRecord& record);
   result<> remove_template(const std::string& tenant, const std::string& name);
   result<std::vector<pb::TemplateRecord>> templates();
+
+  /// Small records that their owners encode, such as secrets. Changes are flushed at once.
+  result<> put_record(std::string_view kind, std::string_view key, std::string_view record);
+  result<> remove_record(std::string_view kind, std::string_view key);
+  result<std::vector<std::string>> records(std::string_view kind);
 
   /// Makes all changes so far survive a power cut.
   result<> flush() const { return database_.flush(); }

@@ -6,6 +6,8 @@
 #include "actors/support/cluster_config.hpp"
 #include "actors/support/loop_scheduler.hpp"
 #include "messages/frame_codec.hpp"
+#include "runtime/egress/scope.hpp"
+#include "runtime/node/private_state.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 #include "tests/unit/support.hpp"
@@ -14,6 +16,8 @@ namespace space {
 namespace {
 
 using testing::HasSubstr;
+
+constexpr uint32_t command_stream = 2;  // The first offers connections.
 
 struct unused_backend : backend {
   static failure unused() { return fail(code::UNSUPPORTED, "a sandbox actor has no need of this"); }
@@ -70,19 +74,21 @@ struct fake_guest {
 };
 
 struct hostile_guest : testing::Test {
-  ~hostile_guest() override { std::filesystem::remove(path); }
+  ~hostile_guest() override { std::filesystem::remove_all(path); }
 
   cluster_config& scheduled() {
     schedule_on(actor_config, loop);
     return actor_config;
   }
 
-  /// A guest that has said hello and been asked to run a command, on its stream 1.
+  /// A guest that has said hello and been asked to run a command.
   fake_guest guest_with_command() {
     auto sockets = os::make_socket_pair(SOCK_STREAM).value();
-    fake_guest guest{std::move(sockets.theirs),
-                     spawn_sandbox(host, caf::actor_cast<supervised_actor>(self->address()), "0", 0,
-                                   false, std::move(sockets.ours))};
+    fake_guest guest{
+        std::move(sockets.theirs),
+        spawn_sandbox(host, caf::actor_cast<supervised_actor>(self->address()), {},
+                      std::make_shared<egress::scope>(*host.egress, pb::SessionRecord()),
+                      std::move(sockets.ours))};
     self->monitor(guest.sandbox);
     pb::Hello hello;
     hello.set_newest_version(protocol_version);
@@ -115,17 +121,18 @@ struct hostile_guest : testing::Test {
   void expect_neighbour_answers() {
     pb::Reply reply;
     reply.mutable_exit()->set_status(5);
-    neighbour.say({close_frame(1, reply)});
+    neighbour.say({close_frame(command_stream, reply)});
     EXPECT_EQ(next_end().exit().status(), 5);
   }
 
-  std::string path = concat(testing::TempDir(), "space-hostile-", ::getpid(), ".db");
+  std::string path = concat(testing::TempDir(), "space-hostile-", ::getpid());
+  bool has_folder = std::filesystem::create_directory(path);
   event_loop loop;
   unused_backend sandboxes;
   launcher::handle no_launcher{::getpid(), {}};
   storage::template_files templates{no_launcher};
-  store state = store::open(path).value();
-  services host{{}, loop, sandboxes, templates, state};
+  std::unique_ptr<private_state> state = private_state::open(path, {}).value();
+  services host{{}, loop, sandboxes, templates, *state};
   cluster_config actor_config;
   caf::actor_system system{scheduled()};
   caf::scoped_actor self{system};
@@ -135,8 +142,8 @@ struct hostile_guest : testing::Test {
 };
 
 TEST_F(hostile_guest, ThatFloodsIsCutOffAfterOneWindow) {
-  hostile.say(
-      std::vector(64, data_frame(1, channel::output, bytes::copy_of(std::string(100'000, 'x')))));
+  hostile.say(std::vector(
+      64, data_frame(command_stream, channel::output, bytes::copy_of(std::string(100'000, 'x')))));
   EXPECT_THAT(next_end().error().message(), HasSubstr("beyond the credit"));
   EXPECT_LT(relayed_bytes, 2 * stream_window);
   expect_neighbour_answers();
@@ -159,11 +166,12 @@ TEST_F(hostile_guest, ThatStallsHasOnlyItsOwnRequestsRefused) {
 }
 
 TEST_F(hostile_guest, CannotSendAMalformedReplyOrForgeOutOfMemory) {
-  hostile.say({{1, frame_kind::close, channel::input, bytes::copy_of("\xff\xff\xff")}});
+  hostile.say(
+      {{command_stream, frame_kind::close, channel::input, bytes::copy_of("\xff\xff\xff")}});
   EXPECT_THAT(next_end().error().message(), HasSubstr("malformed"));
   pb::Reply forged;
   forged.mutable_exit()->mutable_out_of_memory()->set_peak_bytes(1);
-  neighbour.say({close_frame(1, forged)});
+  neighbour.say({close_frame(command_stream, forged)});
   const pb::Reply relayed = next_end();
   EXPECT_TRUE(relayed.has_exit() && !relayed.exit().has_out_of_memory());
 }

@@ -1,4 +1,4 @@
-// Coroutines for actors, so that a lifecycle reads from top to bottom.
+// Coroutines for actors and connections, so that a lifecycle reads from top to bottom.
 //
 // GCC 12 destroys a lambda or a braced aggregate twice if it is a temporary in a co_await
 // expression. Give those a name first.
@@ -42,6 +42,11 @@ class [[nodiscard]] task {
   ~task() {
     if (frame_) frame_.destroy();
   }
+
+  /// Runs it until it first suspends. Then `resume_when_done` takes the place of co_await.
+  void start() { frame_.resume(); }
+  void resume_when_done(std::coroutine_handle<> waiter) { frame_.promise().waiter = waiter; }
+  bool is_done() const { return frame_.done(); }
 
   bool await_ready() const { return false; }
   std::coroutine_handle<> await_suspend(std::coroutine_handle<> waiter) {

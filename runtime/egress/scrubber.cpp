@@ -1,0 +1,173 @@
+#include "runtime/egress/scrubber.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "messages/result.hpp"
+#include "runtime/egress/encodings.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space::egress {
+namespace {
+
+constexpr size_t sample_bytes = sizeof(uint32_t);
+constexpr size_t shortest_encoding = 6;  // Shorter ones would match by chance.
+constexpr size_t max_stride = 128;
+
+// Whether a tail is held shows in the timing, so only this much of it is compared with a secret.
+// Otherwise a server that streams guesses back would give one away letter by letter.
+constexpr size_t compared_bytes = 3;
+
+uint32_t sample_at(std::string_view text, size_t offset) {
+  uint32_t value = 0;
+  std::memcpy(&value, text.data() + offset, sample_bytes);
+  return value;
+}
+
+size_t slot_of(uint32_t sample) { return sample * 0x9e37'79b1U >> 16; }
+
+template <class Change>
+std::string mapped(std::string_view text, Change change) {
+  std::string changed;
+  for (const char each : text) changed += change(each);
+  return changed;
+}
+
+/// As JSON encoders do: all escape quotes, PHP also slashes, Go and .NET also `as_unicode`.
+std::string json_escaped(std::string_view text, std::string_view with_backslash,
+                         std::string_view as_unicode = "") {
+  return mapped(text, [&](char each) {
+    const std::string_view letter(&each, 1);
+    if (as_unicode.find(each) != std::string_view::npos) return "\\u00" + to_hex(letter);
+    return concat(with_backslash.find(each) != std::string_view::npos ? "\\" : "", letter);
+  });
+}
+
+/// With the hexadecimal digits that end each escape in the other case.
+std::string recased(std::string text, std::string_view escape, int (*change)(int)) {
+  for (size_t at = 0; (at = text.find(escape, at)) != std::string::npos;) {
+    at += escape.size();
+    for (size_t digit = at; digit < std::min(at + 2, text.size()); ++digit)
+      text[digit] = static_cast<char>(change(static_cast<uint8_t>(text[digit])));
+  }
+  return text;
+}
+
+std::vector<std::string> encodings_of(const std::string& secret) {
+  std::vector<std::string> all{
+      to_hex(secret),
+      mapped(to_hex(secret), [](char each) { return static_cast<char>(std::toupper(each)); }),
+      json_escaped(secret, "\"\\"),
+      json_escaped(secret, "\"\\/"),
+      json_escaped(secret, "\"\\", "<>&"),
+      json_escaped(secret, "\"\\", "<>&='"),
+      recased(json_escaped(secret, "\\", "<>&+'\"`"), "\\u00", ::toupper)};
+  for (const char* kept : {"-._~", "-._~/", "-._~!*'()"}) {
+    all.push_back(percent_encoded(secret, kept));
+    all.push_back(recased(all.back(), "%", ::tolower));
+  }
+  all.push_back(
+      mapped(percent_encoded(secret, "-._~ "), [](char each) { return each == ' ' ? '+' : each; }));
+  // Within longer text, at each of base64's three alignments: the digits that it alone decides.
+  for (size_t before = 0; before < 3; ++before) {
+    const size_t first = (before * 8 + 5) / 6;
+    all.push_back(to_base64(std::string(before, ' ') + secret)
+                      .substr(first, (before + secret.size()) * 8 / 6 - first));
+    all.push_back(mapped(all.back(), [](char each) {
+      return each == '+' ? '-' : each == '/' ? '_' : each;
+    }));
+  }
+  return all;
+}
+
+void blank(std::string& text, std::span<const needles::match> matches) {
+  for (const auto [start, size] : matches) text.replace(start, size, size, '*');
+}
+
+}  // namespace
+
+needles::needles(std::span<const std::string> secrets) {
+  for (const std::string& secret : secrets) {
+    if (secret.size() < sample_bytes) continue;  // The vault takes none so short.
+    add(secret);
+    for (std::string& encoded : encodings_of(secret)) {
+      if (encoded.size() >= shortest_encoding) add(std::move(encoded));
+    }
+  }
+  // Wherever a spelling lies, a sample that is taken every `stride_` bytes falls within its start.
+  stride_ = max_stride;
+  for (const spelling& each : spellings_)
+    stride_ = std::min(stride_, each.text.size() - sample_bytes + 1);
+  for (uint32_t index = 0; index < spellings_.size(); ++index) {
+    for (uint32_t offset = 0; offset < stride_; ++offset) {
+      samples_.push_back({sample_at(spellings_[index].text, offset), index, offset});
+      sampled_.set(slot_of(samples_.back().value));
+    }
+  }
+  std::ranges::sort(samples_, {}, &sample::value);
+}
+
+void needles::add(std::string text) {
+  if (std::ranges::count(spellings_, text, &spelling::text) > 0) return;
+  // All that keys are usually made of, so that a held tail tells little of this one's letters.
+  std::bitset<256> alphabet;
+  for (const char each :
+       concat(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.~+/=%"))
+    alphabet.set(static_cast<uint8_t>(each));
+  spellings_.push_back({std::move(text), alphabet});
+}
+
+std::vector<needles::match> needles::find_all(std::string_view text) const {
+  std::vector<match> found;
+  for (size_t at = 0; at + sample_bytes <= text.size(); at += stride_) {
+    const uint32_t value = sample_at(text, at);
+    if (!sampled_[slot_of(value)]) continue;
+    for (const sample& candidate : std::ranges::equal_range(samples_, value, {}, &sample::value)) {
+      const std::string& sought = spellings_[candidate.spelling].text;
+      if (candidate.offset <= at && text.substr(at - candidate.offset).starts_with(sought))
+        found.push_back({at - candidate.offset, sought.size()});
+    }
+  }
+  return found;
+}
+
+size_t needles::undecided_tail(std::string_view text) const {
+  size_t longest = 0;
+  for (const auto& [sought, alphabet] : spellings_) {
+    for (size_t size = 1; size < sought.size() && size <= text.size(); ++size) {
+      const std::string_view tail = text.substr(text.size() - size);
+      if (!alphabet[static_cast<uint8_t>(tail[0])]) break;
+      if (tail[0] == sought[0] && sought.starts_with(tail.substr(0, compared_bytes)))
+        longest = std::max(longest, size);
+    }
+  }
+  return longest;
+}
+
+void needles::blank_out(std::string& text) const { blank(text, find_all(text)); }
+
+std::string_view scrubber::feed(std::string_view piece) {
+  std::string joined;
+  if (!held_.empty()) piece = joined = held_ + std::string(piece);
+  const auto matches = sought_->find_all(piece);
+  const size_t decided = piece.size() - sought_->undecided_tail(piece);
+  std::string_view blanked = piece;
+  output_ = std::string();
+  if (!matches.empty() || !held_.empty()) {
+    output_ = piece;
+    output_.replace(0, held_blanked_.size(), held_blanked_);
+    blank(output_, matches);
+    blanked = output_;
+  }
+  held_ = piece.substr(decided);
+  held_blanked_ = blanked.substr(decided);
+  return blanked.substr(0, decided);
+}
+
+std::string_view scrubber::finish() {
+  held_.clear();
+  return output_ = std::exchange(held_blanked_, {});
+}
+
+}  // namespace space::egress

@@ -1,0 +1,93 @@
+#include "runtime/egress/shard.hpp"
+
+#include "runtime/egress/flow.hpp"
+#include "runtime/egress/resolver.hpp"
+
+namespace space::egress {
+namespace {
+
+constexpr size_t max_running_lookups = 4;
+constexpr size_t max_idle = 32;
+constexpr size_t max_sessions = 32;
+constexpr auto idle_time = std::chrono::seconds(2);  // Servers commonly wait five.
+
+}  // namespace
+
+void shard::reconsider() {
+  idle_.clear();
+  for (flow* each : std::vector(flows.begin(), flows.end())) each->reconsider();
+}
+
+task<std::vector<located>> shard::locate(destination target) {
+  const auto asked = std::make_shared<lookup>();
+  asked->target = std::move(target);
+  queued_lookups_.push_back(asked);
+  start_lookups();
+  co_await parking::wait(*asked->done);
+  co_return std::move(asked->found);
+}
+
+void shard::start_lookups() {
+  for (; !queued_lookups_.empty() && running_lookups_ < max_running_lookups;
+       queued_lookups_.pop_front()) {
+    const std::shared_ptr<lookup> next = queued_lookups_.front().lock();
+    if (!next) continue;
+    ++running_lookups_;
+    auto on_found = [this, self = weak_from_this(), wake = waker(next->done)] {
+      if (self.expired()) return;
+      --running_lookups_;
+      wake();
+      start_lookups();
+    };
+    node_.lookups.submit([&node = node_, &on = loop, next, on_found] {
+      node.outward.prepare();
+      next->found = resolve(next->target.host).map([&](std::vector<located> all) {
+        for (located& each : all) each.is_reserved = node.is_refused_port(next->target.port);
+        return all;
+      });
+      on.post(on_found);
+    });
+  }
+}
+
+void shard::put_idle(const destination& target, std::unique_ptr<upstream> idle) {
+  if (!idle->line.is_quiet()) return;
+  idle_.push_front({target, std::move(idle), std::chrono::steady_clock::now()});
+  if (idle_.size() > max_idle) idle_.pop_back();
+  if (!idle_timer_is_set_) close_idle_later();
+}
+
+void shard::close_idle_later() {
+  const steady_time now = std::chrono::steady_clock::now();
+  while (!idle_.empty() && idle_.back().since + idle_time <= now) idle_.pop_back();
+  idle_timer_is_set_ = !idle_.empty();
+  if (!idle_timer_is_set_) return;
+  idle_timer_.set(idle_.back().since + idle_time, [this, self = weak_from_this()] {
+    if (!self.expired()) close_idle_later();
+  });
+}
+
+std::unique_ptr<upstream> shard::take_idle(const destination& target, bool is_tls) {
+  for (auto next = idle_.begin(); next != idle_.end();) {
+    const auto each = next++;
+    if (each->target != target || (each->connection->line.tls() != nullptr) != is_tls) continue;
+    std::unique_ptr<upstream> found = std::move(each->connection);
+    idle_.erase(each);
+    if (found->line.is_quiet()) return found;
+  }
+  return nullptr;
+}
+
+void shard::remember_session(const destination& target, SSL* established) {
+  owned<SSL_SESSION> session(::SSL_get1_session(established), ::SSL_SESSION_free);
+  if (!session || ::SSL_SESSION_is_resumable(session.get()) == 0) return;
+  if (sessions_.size() >= max_sessions) sessions_.erase(sessions_.begin());
+  sessions_.insert_or_assign(target, std::move(session));
+}
+
+void shard::offer_session(const destination& target, SSL* fresh) {
+  if (const auto found = sessions_.find(target); found != sessions_.end())
+    ::SSL_set_session(fresh, found->second.get());
+}
+
+}  // namespace space::egress
