@@ -1,5 +1,6 @@
 // An event feed passes one tenant's lifecycle events to one subscriber.
 #include "actors/local_interfaces.hpp"
+#include "actors/send_window.hpp"
 
 namespace space {
 namespace {
@@ -12,9 +13,8 @@ class event_feed : public actor_state {
              std::string tenant, stream_end client)
       : actor_state(self, shared, "event-feed"),
         tenant_(std::move(tenant)),
-        client_(std::move(client)) {
+        client_(*this, std::move(client)) {
     follow(node);
-    follow(client_.peer.address());
     pb::Event event;
     event.mutable_started();
     send(event);
@@ -22,11 +22,7 @@ class event_feed : public actor_state {
 
   interface::behavior_type behavior() {
     return {on_get_status(), on_stop_actor(),
-            [this](const frame& arrived) {
-              if (arrived.kind == frame_kind::close) quit();
-              if (arrived.kind == frame_kind::credit)
-                in_flight_ -= std::min<size_t>(credit_in(arrived), in_flight_);
-            },
+            [this](const frame& arrived) { client_.on_frame(arrived); },
             [this](const pb::Lifecycle& news) {
               pb::Event event;
               *event.mutable_lifecycle() = news;
@@ -42,16 +38,12 @@ class event_feed : public actor_state {
 
   /// Nothing waits for a subscriber, and none misses an event unawares.
   void send(const pb::Event& event) {
-    if (in_flight_ >= stream_window)
-      return quit({code::LIMIT, "the events were not read fast enough"});
-    frame outgoing = event_frame(client_.stream, event);
-    in_flight_ += outgoing.cost();
-    tell(client_.peer, std::move(outgoing));
+    if (client_.is_full()) return quit({code::LIMIT, "the events were not read fast enough"});
+    client_.send(event);
   }
 
   std::string tenant_;
-  stream_end client_;
-  size_t in_flight_ = 0;
+  send_window client_;
 };
 
 }  // namespace

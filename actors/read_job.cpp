@@ -1,5 +1,6 @@
 // A read job streams a snapshot's files, or its differences from another, to a client.
 #include "actors/local_interfaces.hpp"
+#include "actors/send_window.hpp"
 #include "runtime/os/socket.hpp"
 
 namespace space {
@@ -14,19 +15,14 @@ class read_job : public actor_state {
       : actor_state(self, shared, "read-job"),
         sides_(std::move(sides)),
         request_(std::move(request)),
-        client_(std::move(client)) {
+        client_(*this, std::move(client)) {
     follow(node);
-    follow(client_.peer.address());
     detach(run());
   }
 
   interface::behavior_type behavior() {
-    return {on_get_status(), on_stop_actor(), [this](const frame& arrived) {
-              if (arrived.kind == frame_kind::close) quit();
-              if (arrived.kind != frame_kind::credit) return;
-              in_flight_ -= std::min<size_t>(credit_in(arrived), in_flight_);
-              if (awaits_credit_) std::exchange(awaits_credit_, nullptr).resume();
-            }};
+    return {on_get_status(), on_stop_actor(),
+            [this](const frame& arrived) { client_.on_frame(arrived); }};
   }
 
  private:
@@ -41,8 +37,7 @@ class read_job : public actor_state {
     const result<> outcome = co_await read();
     pb::Reply reply;
     *reply.mutable_snapshot() = snapshot();
-    tell(client_.peer, close_frame(client_.stream, outcome ? reply : to_reply(outcome.error())));
-    quit();
+    client_.close(outcome, reply);
     co_return {};
   }
 
@@ -63,30 +58,25 @@ class read_job : public actor_state {
   task<> relay(int source) {
     event_loop::watcher watcher(host.loop, source);
     auto readable = [&](std::coroutine_handle<> self) { watcher.when_readable(inside(self)); };
-    auto credited = [this](std::coroutine_handle<> self) { awaits_credit_ = self; };
     bytes room;
     for (;;) {
-      while (in_flight_ >= stream_window) co_await suspend(credited);
+      co_await client_.await_room();
       co_await suspend(readable);
       if (room.empty()) room = bytes::allocate(max_data_bytes);
       const ssize_t count = ::recv(source, room.data(), room.size(), MSG_DONTWAIT);
       if (count == 0) co_return {};
       if (count < 0 && errno == EAGAIN) continue;
       if (count < 0) co_return os::fail_errno("read the snapshot");
-      frame piece = data_frame(client_.stream, channel::output, room.first(count));
+      client_.send(room.first(count));
       room = room.after(count);
-      in_flight_ += piece.cost();
       sent_bytes_ += count;
-      tell(client_.peer, std::move(piece));
     }
   }
 
   std::vector<pinned_snapshot> sides_;
   pb::ReadFiles request_;
-  stream_end client_;
-  size_t in_flight_ = 0;
+  send_window client_;
   uint64_t sent_bytes_ = 0;
-  std::coroutine_handle<> awaits_credit_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 
 #include "guest/account.hpp"
 #include "messages/guest_contract.hpp"
+#include "messages/trust_contract.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/text.hpp"
 
@@ -42,6 +43,8 @@ environment environment_for(const pb::Exec& request, const account& user) {
                         {"LANG", "C.UTF-8"}};
   if (!user.name.empty()) variables["USER"] = variables["LOGNAME"] = user.name;
   if (request.has_terminal()) variables["TERM"] = "xterm-256color";
+  if (::access(trust::authority_path, F_OK) == 0)
+    variables.insert(trust::variables.begin(), trust::variables.end());
   for (const pb::Defaults* layer : {&request.session_defaults(), &request.settings()}) {
     for (const std::string& entry : layer->env()) {
       const size_t equals = entry.find('=');
@@ -93,6 +96,19 @@ std::vector<std::string> candidates_for(const std::string& program, std::string_
   return candidates;
 }
 
+result<std::string> role_for(const pb::Transfer& transfer) {
+  switch (transfer.direction()) {
+    case pb::Transfer::UPLOAD:
+      return "upload";
+    case pb::Transfer::DOWNLOAD:
+      return "download";
+    case pb::Transfer::CONNECT:
+      return "connect";
+    default:
+      return fail(code::UNSUPPORTED, "this sandbox does not know that kind of transfer");
+  }
+}
+
 result<launch_plan> plan_for(const pb::Exec& request) {
   launch_plan plan;
   const std::string& user = request.settings().user();
@@ -100,8 +116,7 @@ result<launch_plan> plan_for(const pb::Exec& request) {
   SPACE_TRY(choose_workdir(request, plan));
   if (request.has_transfer()) {
     const pb::Transfer& transfer = request.transfer();
-    plan.arguments = {guest_contract::path,
-                      transfer.direction() == pb::Transfer::UPLOAD ? "upload" : "download"};
+    plan.arguments = {guest_contract::path, SPACE_TRY(role_for(transfer))};
     plan.arguments.insert(plan.arguments.end(), transfer.arguments().begin(),
                           transfer.arguments().end());
     plan.variables = {concat("SPACE_OWNER=", plan.user.uid, ':', plan.user.gid)};

@@ -21,7 +21,8 @@ result<std::string> unpack_in_child(const host& here, const pb::UnpackTemplate& 
   SPACE_TRY(confine_to(std::move(mount), input, here.filter));
   const auto root = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_RDONLY | O_DIRECTORY));
   const auto made =
-      SPACE_TRY(unpack_template(request.request(), STDIN_FILENO, root.get(), request.max_bytes()));
+      SPACE_TRY(unpack_template(request.request(), STDIN_FILENO, root.get(), request.max_bytes(),
+                                {request.ca_certificate(), request.public_roots()}));
   pb::Template info;
   info.set_digest(made.digest);
   info.set_size_bytes(made.size_bytes);

@@ -152,11 +152,13 @@ void add_field(sha256& identity, std::string_view name, std::string_view value) 
 }  // namespace
 
 result<imported> unpack_template(const pb::ImportTemplate& request, int input_fd, int root_fd,
-                                 uint64_t max_bytes) {
+                                 uint64_t max_bytes, const trust::roots& trusted) {
   SPACE_TRY(check_request(request));
   settle_character_sets();
 
   sha256 identity;  // Also before any file exists: OpenSSL reads its configuration on first use.
+  // So that importing again does not give back the files of a version that added less to them.
+  add_field(identity, "format", "2");
   for (const std::string& setting : request.defaults().env()) add_field(identity, "env", setting);
   add_field(identity, "workdir", request.defaults().workdir());
   add_field(identity, "user", request.defaults().user());
@@ -176,6 +178,7 @@ result<imported> unpack_template(const pb::ImportTemplate& request, int input_fd
 
   SPACE_TRY(check_contents(root_fd, is_image));
   SPACE_TRY(install_fixtures(root_fd, layers.tree()));
+  SPACE_TRY(trust::install(root_fd, layers.tree(), trusted, request.defaults()));
   SPACE_TRY(layers.tree().finish(root_fd));
   // A tree packed from a private folder, as mktemp makes, would shut out all users but root.
   SPACE_SYS(::fchmodat(root_fd, ".", 0755, 0), "set the mode of /");

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "messages/result.hpp"
+#include "runtime/templates/trust.hpp"
 
 namespace space {
 
@@ -17,6 +17,6 @@ struct imported {
 /// `root_fd`, which is to be discarded after a failure. Blocks. It needs no /proc and no /dev, and
 /// loads and spawns nothing, so it can run in a chroot.
 result<imported> unpack_template(const pb::ImportTemplate& request, int input_fd, int root_fd,
-                                 uint64_t max_bytes);
+                                 uint64_t max_bytes, const trust::roots& trusted = {});
 
 }  // namespace space

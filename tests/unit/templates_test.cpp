@@ -2,8 +2,10 @@
 
 #include "runtime/client/template_source_image.hpp"
 #include "runtime/client/template_source_kind.hpp"
+#include "runtime/node/certificates.hpp"
 #include "runtime/templates/import.hpp"
 #include "runtime/templates/sha256.hpp"
+#include "runtime/templates/trust_formats.hpp"
 #include "tests/unit/archive_support.hpp"
 
 namespace space::archive_support {
@@ -38,7 +40,7 @@ class templates : public scratch_test {
     expect_ok(archive::remove_tree(root(), ""));
     save("input", input);
     return unpack_template(request, os::open_at(AT_FDCWD, "input", O_RDONLY)->get(), root(),
-                           max_bytes);
+                           max_bytes, trusted);
   }
 
   std::string import_layers(const std::vector<member>& lower, const std::vector<member>& upper) {
@@ -87,6 +89,7 @@ class templates : public scratch_test {
   const std::string lower = tar_of({file("app/kept"), file("app/gone")});
   const std::string upper = tar_of({file("app/.wh.gone"), file("app/new")});
   pb::Defaults defaults;
+  trust::roots trusted;
 };
 
 TEST_F(templates, keep_owners_setuid_and_capabilities) {
@@ -240,6 +243,103 @@ TEST_F(templates, anything_else_is_refused_with_a_reason) {
     EXPECT_THAT(outcome(import_source(path)), HasSubstr("is not a root filesystem"));
   }
   EXPECT_THAT(outcome(import_source("wrapped.tar")), HasSubstr("its top has 'rootfs'"));
+}
+
+std::string authority_named(const std::string& name) {
+  return signed_key::make_authority(name).value().to_pem().certificate;
+}
+
+class trust_stores : public templates {
+ protected:
+  trust_stores() { trusted = {ours, of_host}; }
+
+  std::string import_tree(const std::vector<member>& members) { return import_layers(members, {}); }
+
+  const std::string ours = authority_named("SPACE sandbox CA 1");
+  const std::string theirs = authority_named("SPACE sandbox CA 2");
+  const std::string of_host = authority_named("the host's root");
+  const std::string own = authority_named("the template's root");
+  const std::string debian = "etc/ssl/certs/ca-certificates.crt";
+};
+
+TEST_F(trust_stores, a_template_with_no_roots_gets_the_hosts) {
+  ASSERT_EQ(import_tree({file("bin/sh"), file(debian, "no certificate")}), "ok");
+  EXPECT_EQ(text_of("root/" + debian), of_host + ours);
+  EXPECT_EQ(text_of("root/etc/space/ca.pem"), ours);
+  EXPECT_EQ(archive::link_target(root(), "etc/space/ca-bundle.pem").value(), '/' + debian);
+  const std::string hash(trim(shell("openssl x509 -noout -hash -in root/etc/space/ca.pem")));
+  EXPECT_EQ(listing("root/etc/ssl/certs"),
+            hash < "ca-" ? hash + ".0 ca-certificates.crt space-sandbox.pem"
+                         : "ca-certificates.crt " + hash + ".0 space-sandbox.pem");
+  EXPECT_FALSE(os::exists(root(), "usr"));
+}
+
+TEST_F(trust_stores, each_bundle_gets_the_authority_once_however_it_is_linked) {
+  const std::string extracted = "etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem";
+  ASSERT_EQ(import_tree({file(extracted, "# a comment\n" + std::string(trim(own)), 0444),
+                         symlink("etc/pki/tls/certs/ca-bundle.crt", '/' + extracted),
+                         symlink("etc/pki/tls/cert.pem", "certs/ca-bundle.crt"),
+                         symlink("etc/ssl/certs", "../pki/tls/certs"),
+                         folder("etc/pki/ca-trust/source"), file("etc/ssl/cert.pem", own)}),
+            "ok");
+  EXPECT_EQ(text_of("root/" + extracted), "# a comment\n" + own + ours);
+  EXPECT_EQ(status("root/" + extracted).st_mode & 0777, 0444U);
+  EXPECT_EQ(text_of("root/etc/ssl/cert.pem"), own + ours);
+  EXPECT_EQ(text_of("root/etc/pki/ca-trust/source/anchors/space-sandbox.crt"), ours);
+  EXPECT_EQ(archive::link_target(root(), "etc/space/ca-bundle.pem").value(), '/' + extracted);
+  EXPECT_TRUE(S_ISLNK(status("root/etc/ssl/certs").st_mode));
+}
+
+TEST_F(trust_stores, a_bundle_that_the_templates_environment_names_gets_it_too) {
+  const std::string layer = tar_of({file("opt/roots.pem", own), file("opt/other.pem", own)});
+  pb::ImportTemplate request = request_for({layer});
+  request.mutable_defaults()->add_env("SSL_CERT_FILE=/opt/roots.pem");
+  ASSERT_EQ(outcome(import(request, layer)), "ok");
+  EXPECT_EQ(text_of("root/opt/roots.pem"), own + ours);
+  EXPECT_EQ(text_of("root/opt/other.pem"), own);
+}
+
+TEST_F(trust_stores, another_nodes_authority_goes_and_the_digest_does_not_tell_them_apart) {
+  const std::string store = trust::new_java_store(trust::certificates_in(own));
+  const std::string layer =
+      tar_of({file(debian, own), folder("usr/local/share"), file("jdk/cacerts", store)});
+  const std::string digest = import(request_for({layer}), layer).value().digest;
+  const auto contents = [] {
+    return shell("cd root; find . | sort; find . -type f | sort | xargs md5sum");
+  };
+  const std::string fresh = contents();
+
+  trusted.authority = theirs;
+  EXPECT_EQ(import(request_for({layer}), layer).value().digest, digest);
+  EXPECT_NE(contents(), fresh);
+  shell("cp -a root tree; cp root/etc/space/ca.pem tree/etc/ssl/certs/copy.pem");
+  trusted.authority = ours;
+  ASSERT_EQ(outcome(import_source("tree")), "ok");
+  EXPECT_EQ(contents(), fresh);
+}
+
+TEST_F(trust_stores, nothing_in_the_way_stops_an_import_or_leads_outside) {
+  save("outside-bundle", own);
+  const std::string beyond = outside() + "/../outside-bundle";
+  const member fifo{{.path = "etc/ssl/cert.pem", .kind = entry_kind::fifo}};
+  for (const std::vector<member>& members : std::vector<std::vector<member>>{
+           {symlink(debian, beyond), symlink("etc/space", outside()), fifo},
+           {symlink("etc/ssl/cert.pem", "../../../outside-bundle"), folder(debian + "/x")},
+           {file("etc/ssl"), file("etc/space"), file("usr/local/share/ca-certificates")},
+           {symlink("etc/ssl/certs", "certs"), symlink("lib/security/cacerts", beyond)}}) {
+    ASSERT_EQ(import_tree(members), "ok");
+    EXPECT_EQ(text_of("root/" + debian), of_host + ours);
+    EXPECT_EQ(text_of("root/etc/space/ca.pem"), ours);
+  }
+  EXPECT_EQ(text_of("outside-bundle"), own);
+}
+
+TEST_F(trust_stores, a_damaged_java_store_is_not_taken_for_one) {
+  const std::string authority = trust::certificates_in(ours).at(0);
+  const std::string store = trust::new_java_store(trust::certificates_in(own + of_host));
+  EXPECT_TRUE(trust::java_store_with(store, authority));
+  for (size_t size = 0; size < store.size(); ++size)
+    ASSERT_FALSE(trust::java_store_with(store.substr(0, size), authority)) << size;
 }
 
 }  // namespace

@@ -1,0 +1,253 @@
+#include "runtime/audit/log_file.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/os/text.hpp"
+
+namespace space::audit {
+namespace {
+
+// A released step never changes: add another.
+constexpr std::array migrations{
+    R"(CREATE TABLE logs (tenant BLOB, session BLOB, name BLOB, created BLOB, rank BLOB, head BLOB,
+                          PRIMARY KEY (tenant, session)) WITHOUT ROWID;
+       CREATE INDEX logs_by_name ON logs (tenant, name, created) WHERE name > x'';
+       CREATE INDEX logs_by_rank ON logs (tenant, rank);
+       CREATE TABLE blocks (tenant BLOB, session BLOB, first BLOB, block BLOB);
+       CREATE UNIQUE INDEX blocks_in_order ON blocks (tenant, session, first);
+       CREATE TABLE accounts (tenant BLOB PRIMARY KEY, account BLOB) WITHOUT ROWID;
+       CREATE TABLE roster (id INTEGER PRIMARY KEY, roster BLOB);)",
+};
+
+/// The order in which logs give way: those that ended, oldest first, then the largest.
+std::string rank_of(const pb::AuditHead& head) {
+  return sortable(head.ended_unix_ms() > 0 ? head.ended_unix_ms() : ~head.bytes());
+}
+
+uint64_t last_in(const pb::AuditBlock& block) {
+  return block.previous().sequence() + block.records_size();
+}
+
+}  // namespace
+
+std::string sortable(uint64_t number) {
+  std::string key(sizeof number, '\0');
+  for (auto digit = key.rbegin(); digit != key.rend(); ++digit, number >>= 8)
+    *digit = static_cast<char>(number);
+  return key;
+}
+
+result<std::unique_ptr<log_file>> log_file::open(const std::string& path, std::string key,
+                                                 const config& settings) {
+  auto opened = database::open(path, migrations);
+  if (!opened) return within(opened.error(), path);
+  auto file = std::make_unique<log_file>(std::move(*opened), std::move(key), settings);
+  if (const auto loaded = file->load_accounts(); !loaded) return within(loaded.error(), path);
+  return file;
+}
+
+log_file::log_file(database opened, std::string key, const config& settings)
+    : database_(std::move(opened)),
+      signer_(std::move(key)),
+      node_limit_(settings.audit_size),
+      log_limit_(std::min(settings.audit_session_size, node_limit_ / 8)) {}
+
+// ---- Signed rows. One that is found wrong stays `tampered`, or writing it would clear it. ----
+
+result<> log_file::load_accounts() {
+  for (const std::string& tenant : SPACE_TRY(database_.run("SELECT tenant FROM accounts"))) {
+    pb::AuditAccount& account = accounts_[tenant];
+    const auto rows =
+        SPACE_TRY(database_.run("SELECT account FROM accounts WHERE tenant = ?", {tenant}));
+    if (rows.empty() || !signer_.open(rows.front(), account) || account.tenant() != tenant) {
+      account.Clear();
+      account.set_tenant(tenant);
+      account.set_tampered(true);
+    }
+    bytes_ += account.bytes();
+  }
+  return {};
+}
+
+result<pb::AuditRoster> log_file::load_roster() {
+  pb::AuditRoster roster;
+  const auto rows = SPACE_TRY(database_.run("SELECT roster FROM roster WHERE id = 1"));
+  if (rows.empty() ? !accounts_.empty() : !signer_.open(rows.front(), roster))
+    roster.set_tampered(true);
+  return roster;
+}
+
+result<pb::AuditAccount*> log_file::account_to_change(const std::string& tenant) {
+  const auto [place, is_first_change] = changed_.try_emplace(tenant);
+  pb::AuditAccount& account = place->second;
+  if (!is_first_change) return &account;
+  if (const auto stored = accounts_.find(tenant); stored != accounts_.end())
+    return &(account = stored->second);
+  account.set_tenant(tenant);
+  pb::AuditRoster roster = SPACE_TRY(load_roster());
+  roster.set_accounts(roster.accounts() + 1);
+  SPACE_TRY(database_.run("INSERT OR REPLACE INTO roster VALUES (1, ?)", {signer_.sign(roster)}));
+  return &account;
+}
+
+result<log_file::open_log> log_file::load(const log_id& id) {
+  const auto& [tenant, session] = id;
+  const auto rows = SPACE_TRY(
+      database_.run("SELECT head FROM logs WHERE tenant = ? AND session = ?", {tenant, session}));
+  open_log log;
+  pb::AuditHead& head = log.head;
+  if (!rows.empty()) {
+    if (!signer_.open(rows.front(), head) || head.tenant() != tenant || head.session() != session)
+      head.set_tampered(true);
+    log.stored_mark = signer::mark_of(rows.front());
+    log.stored_bytes = head.bytes();
+  }
+  head.set_tenant(tenant);
+  head.set_session(session);
+  return log;
+}
+
+result<> log_file::save(const open_log& log, bool remove) {
+  const pb::AuditHead& head = log.head;
+  const std::string row = signer_.sign(head);
+  if (remove) {
+    for (const char* sql : {"DELETE FROM logs WHERE tenant = ? AND session = ?",
+                            "DELETE FROM blocks WHERE tenant = ? AND session = ?"}) {
+      SPACE_TRY(database_.run(sql, {head.tenant(), head.session()}));
+    }
+  } else {
+    SPACE_TRY(database_.run(
+        "INSERT INTO logs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (tenant, session) "
+        "DO UPDATE SET name = ?3, rank = ?5, head = ?6",
+        {head.tenant(), head.session(), head.name(), sortable(head.created_unix_ms()),
+         rank_of(head), row}));
+  }
+  const auto count_in = [&](pb::AuditAccount& sums) {
+    sums.set_logs(sums.logs() + (remove ? 0 : 1) - (log.stored_mark ? 1 : 0));
+    sums.set_checksum(sums.checksum() + (remove ? 0 : signer::mark_of(row)) -
+                      log.stored_mark.value_or(0));
+  };
+  if (changed_census_ && changed_census_->counted.tenant() == head.tenant() &&
+      head.session() <= changed_census_->reached) {
+    count_in(changed_census_->counted);
+  }
+  pb::AuditAccount& account = *SPACE_TRY(account_to_change(head.tenant()));
+  count_in(account);
+  const uint64_t before = std::min(log.stored_bytes, account.bytes());
+  const uint64_t after = remove ? 0 : std::min(head.bytes(), node_limit_);
+  account.set_bytes(account.bytes() - before + after);
+  changed_bytes_ += after - before;
+  if (head.tampered()) account.set_tampered(true);
+  if (!remove) return {};
+  account.set_dropped_logs(account.dropped_logs() + 1);
+  account.set_dropped_records(account.dropped_records() + head.last().sequence() +
+                              head.lost_records());
+  dropped_records_ += head.last().sequence() - dropped_from(head);
+  return {};
+}
+
+// ---- Reading ----
+
+result<std::string> log_file::find(const std::string& tenant, std::string_view id_or_name) {
+  const std::string wanted = lower_case(trim(id_or_name));
+  const std::lock_guard lock(mutex_);
+  for (const char* sql : {"SELECT session FROM logs WHERE tenant = ? AND session = ?",
+                          "SELECT session FROM logs WHERE tenant = ? AND name = ? AND name > x'' "
+                          "ORDER BY created DESC LIMIT 1"}) {
+    const auto found = SPACE_TRY(database_.run(sql, {tenant, wanted}));
+    if (!found.empty()) return found.front();
+  }
+  const auto account = accounts_.find(tenant);
+  const uint64_t dropped = account == accounts_.end() ? 0 : account->second.dropped_logs();
+  return fail(code::NOT_FOUND, "session ", in_quotes(trim(id_or_name)), " not found",
+              dropped == 0 ? ""
+                           : concat("; the logs of ", dropped,
+                                    " removed sessions were dropped to keep within audit.size"));
+}
+
+result<std::optional<pb::AuditBlock>> log_file::block_with(const pb::AuditHead& head,
+                                                           uint64_t sequence) {
+  const auto rows = SPACE_TRY(
+      database_.run("SELECT block FROM blocks WHERE tenant = ? AND session = ? AND first <= ? "
+                    "ORDER BY first DESC LIMIT 1",
+                    {head.tenant(), head.session(), sortable(sequence)}));
+  pb::AuditBlock block;
+  if (rows.empty() || !block.ParseFromString(rows.front()) ||
+      block.previous().sequence() >= sequence || last_in(block) < sequence) {
+    return std::nullopt;
+  }
+  return block;
+}
+
+result<slice> log_file::slice_after(const log_id& id, uint64_t sequence) {
+  constexpr size_t slice_bytes = 64 * kibibyte;
+  const std::lock_guard lock(mutex_);
+  const open_log log = SPACE_TRY(load(id));
+  if (!log.stored_mark) return slice();
+  slice found{log.head, {}};
+  for (size_t size = 0; size < slice_bytes && sequence < log.head.last().sequence() &&
+                        !is_at_gap(log.head, sequence);) {
+    auto block = SPACE_TRY(block_with(log.head, sequence + 1));
+    if (!block) break;
+    sequence = last_in(*block);
+    size += block->ByteSizeLong();
+    found.blocks.push_back(std::move(*block));
+  }
+  return found;
+}
+
+// ---- Verification ----
+
+result<bool> log_file::matches_head(const log_id& id) {
+  const std::lock_guard lock(mutex_);
+  const open_log log = SPACE_TRY(load(id));
+  const pb::AuditHead& head = log.head;
+  const auto blocks = SPACE_TRY(database_.run(
+      "SELECT (SELECT count(*) FROM blocks WHERE tenant = ?1 AND session = ?2) FROM logs "
+      "WHERE tenant = ?1 AND session = ?2 AND name = ?3 AND created = ?4 AND rank = ?5",
+      {head.tenant(), head.session(), head.name(), sortable(head.created_unix_ms()),
+       rank_of(head)}));
+  return !log.stored_mark || (!blocks.empty() && to_number(blocks.front()) == head.blocks());
+}
+
+result<log_file::roll> log_file::call_roll() {
+  const std::lock_guard lock(mutex_);
+  const pb::AuditRoster roster = SPACE_TRY(load_roster());
+  roll called{{}, !roster.tampered() && roster.accounts() == accounts_.size()};
+  for (const auto& [tenant, account] : accounts_) called.tenants.push_back(tenant);
+  for (std::string after;;) {
+    const auto next = SPACE_TRY(
+        database_.run("SELECT tenant FROM logs WHERE tenant > ? ORDER BY tenant LIMIT 1", {after}));
+    if (next.empty()) return called;
+    after = next.front();
+    if (!accounts_.contains(after)) called.tenants.push_back(after);
+  }
+}
+
+void log_file::begin_census(const std::string& tenant) {
+  const std::lock_guard lock(mutex_);
+  census_.emplace().counted.set_tenant(tenant);
+}
+
+result<log_file::census_step> log_file::continue_census() {
+  const std::lock_guard lock(mutex_);
+  if (!census_) return fail(code::INTERNAL, "no census has begun");
+  pb::AuditAccount& counted = census_->counted;
+  census_step step;
+  step.sessions = SPACE_TRY(database_.run(
+      "SELECT session FROM logs WHERE tenant = ? AND session > ? ORDER BY session LIMIT 128",
+      {counted.tenant(), census_->reached}));
+  for (const std::string& session : step.sessions) {
+    counted.set_logs(counted.logs() + 1);
+    counted.set_checksum(counted.checksum() +
+                         SPACE_TRY(load({counted.tenant(), session})).stored_mark.value_or(0));
+    census_->reached = session;
+  }
+  if (const auto stored = accounts_.find(counted.tenant()); stored != accounts_.end())
+    step.stated = stored->second;
+  step.counted = counted;
+  return step;
+}
+
+}  // namespace space::audit

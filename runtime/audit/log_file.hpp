@@ -1,0 +1,118 @@
+#pragma once
+
+#include "runtime/audit/chain.hpp"
+#include "runtime/node/config.hpp"
+#include "runtime/store/database.hpp"
+
+namespace space::audit {
+
+/// A log's tenant and session. Loss that no log has room for goes under an empty session.
+using log_id = std::pair<std::string, std::string>;
+
+/// What is to be appended to one log.
+struct addition {
+  std::vector<std::string> records;  // Encoded, without sequences.
+  size_t bytes = 0;
+  uint64_t lost = 0;  // Those that came after them.
+  std::string name;
+  bool ends = false;
+  bool may_follow_end = false;  // So a log that begins with it is of a session long gone.
+};
+using batch = std::map<log_id, addition>;
+
+/// A head, and the blocks that follow some place in its log as far as they are unbroken.
+struct slice {
+  std::optional<pb::AuditHead> head;
+  std::vector<pb::AuditBlock> blocks;
+};
+
+/// Whether the record after `sequence` was dropped.
+inline bool is_at_gap(const pb::AuditHead& head, uint64_t sequence) {
+  return sequence >= head.early().sequence() && sequence < head.dropped().sequence();
+}
+
+inline uint64_t dropped_from(const pb::AuditHead& head) {
+  return head.has_dropped() ? head.dropped().sequence() - head.early().sequence() : 0;
+}
+
+/// A number as a key.
+std::string sortable(uint64_t number);
+
+/// audit.db, which it keeps within the size limits. Calls block, and any thread may make them.
+class log_file {
+ public:
+  static result<std::unique_ptr<log_file>> open(const std::string& path, std::string key,
+                                                const config& settings);
+  log_file(database opened, std::string key, const config& settings);
+
+  /// All or nothing. Returns how many older records were dropped for them.
+  result<uint64_t> append(const batch& additions);
+  result<> flush() const { return database_.flush(); }
+  uint64_t bytes() const { return bytes_; }
+
+  result<std::string> find(const std::string& tenant, std::string_view id_or_name);
+  result<slice> slice_after(const log_id& id, uint64_t sequence);
+
+  // The rest is for verification.
+
+  /// Whether the log's rows are those that its head tells of.
+  result<bool> matches_head(const log_id& id);
+
+  struct roll {
+    std::vector<std::string> tenants;
+    bool is_complete = false;
+  };
+  result<roll> call_roll();
+
+  /// Counts a tenant's logs a few at a time while they change, one census at a time. Each step
+  /// names more sessions; the last has none, and compares the count with the tenant's account.
+  struct census_step {
+    std::vector<std::string> sessions;
+    pb::AuditAccount stated;
+    pb::AuditAccount counted;
+  };
+  void begin_census(const std::string& tenant);
+  result<census_step> continue_census();
+
+ private:
+  struct open_log {
+    pb::AuditHead head;
+    std::optional<uint64_t> stored_mark;  // None for a new log.
+    uint64_t stored_bytes = 0;
+  };
+  struct census {
+    std::string reached;
+    pb::AuditAccount counted;
+  };
+
+  result<> load_accounts();
+  result<pb::AuditAccount*> account_to_change(const std::string& tenant);
+  result<pb::AuditRoster> load_roster();
+  result<open_log> load(const log_id& id);
+  result<> save(const open_log& log, bool remove = false);
+  result<std::optional<pb::AuditBlock>> block_with(const pb::AuditHead& head, uint64_t sequence);
+
+  result<> write(const batch& additions);
+  result<> extend(const log_id& id, const addition& more);
+  result<> put_block(pb::AuditHead& head, const pb::AuditBlock& block);
+  result<bool> drop_block(pb::AuditHead& head);
+  result<bool> make_room();
+
+  database database_;
+  const signer signer_;
+  const uint64_t node_limit_;
+  const uint64_t log_limit_;
+  std::atomic<uint64_t> bytes_ = 0;
+
+  std::mutex mutex_;
+  std::map<std::string, pb::AuditAccount> accounts_;
+  std::optional<census> census_;
+
+  // Of the transaction under way.
+  std::map<std::string, pb::AuditAccount> changed_;
+  std::optional<census> changed_census_;
+  uint64_t changed_bytes_ = 0;
+  uint64_t dropped_records_ = 0;
+};
+
+}  // namespace space::audit
