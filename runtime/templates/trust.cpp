@@ -54,15 +54,17 @@ class installer {
     SPACE_TRY(forget_other_nodes());
     SPACE_TRY(extend_bundles(defaults));
     SPACE_TRY(add_file(authority_path + 1, given_.authority));
+    std::string anchor = authority_path;
     for (const char* folder : anchor_folders) {
-      if (folders_.open(archive::parent_of(folder)))
-        SPACE_TRY(add_file(concat(folder, "/space-sandbox.crt"), given_.authority));
+      if (!folders_.open(archive::parent_of(folder))) continue;
+      anchor = concat('/', folder, "/space-sandbox.crt");
+      SPACE_TRY(add_file(anchor.substr(1), given_.authority));
     }
     for (const char* folder : hashed_folders) {
       if (!folders_.open(folder) && folder != hashed_folders.front()) continue;
       SPACE_TRY(add_link(concat(folder, '/', *hash, ".0"), "space-sandbox.pem"));
-      // A Java that Debian installs later takes each *.pem from here.
-      SPACE_TRY(add_link(concat(folder, "/space-sandbox.pem"), authority_path));
+      // A Java that Debian installs later takes each *.pem that links to an anchor.
+      SPACE_TRY(add_link(concat(folder, "/space-sandbox.pem"), anchor));
     }
     SPACE_TRY(extend_java_stores(authority.front()));
     SPACE_TRY(out_.finish());

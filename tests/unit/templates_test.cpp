@@ -308,6 +308,8 @@ TEST_F(trust_stores, another_nodes_authority_goes_and_the_digest_does_not_tell_t
     return shell("cd root; find . | sort; find . -type f | sort | xargs md5sum");
   };
   const std::string fresh = contents();
+  EXPECT_EQ(archive::link_target(root(), "etc/ssl/certs/space-sandbox.pem").value(),
+            "/usr/local/share/ca-certificates/space-sandbox.crt");
 
   trusted.authority = theirs;
   EXPECT_EQ(import(request_for({layer}), layer).value().digest, digest);
