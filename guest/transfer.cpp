@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "guest/port_relay.hpp"
 #include "runtime/archive/pack.hpp"
 #include "runtime/archive/placement.hpp"
 #include "runtime/archive/unpack.hpp"
@@ -75,6 +76,9 @@ result<> transfer(const std::vector<std::string>& words) {
   }
   if (words.size() == 2 && words[0] == "upload" && words[1] == "layer") return apply_layer();
   if (words.size() == 2 && words[0] == "download") return download(words[1]);
+  if (words.size() == 3 && words[0] == "connect" && words[1] == "port") {
+    if (const auto port = to_number<uint16_t>(words[2])) return relay_port(*port);
+  }
   return fail(code::UNSUPPORTED, "this sandbox's guest does not know that kind of transfer");
 }
 

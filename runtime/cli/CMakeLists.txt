@@ -7,3 +7,5 @@ add_executable(space main.cpp)
 target_link_libraries(space PRIVATE space_cli)
 # Keeping the start-up code together saves a dozen page faults.
 target_link_options(space PRIVATE -static -Wl,-z,keep-text-section-prefix)
+# See main.cpp, which also makes getaddrinfo safe in a static program.
+target_link_options(space PRIVATE -Wl,--wrap=OPENSSL_cpuid_setup)

@@ -28,6 +28,17 @@ CLI::Option* add_valued(CLI::App& app, const char* names, const char* value_name
   return app.add_option(names, store_each, help)->type_name(value_name);
 }
 
+/// Declaring an option to CLI11 costs more than parsing it, and most are not on the line.
+bool may_be_used(const invocation& call, std::string_view names) {
+  const std::string_view long_name = names.substr(names.rfind(',') + 1);
+  for (const std::string_view word : call.words) {
+    if (word == end_of_options) break;
+    const bool has_letters = word.starts_with('-') && !word.starts_with(end_of_options);
+    if (has_letters || word.starts_with("--help") || word.starts_with(long_name)) return true;
+  }
+  return false;
+}
+
 std::string describe_options(const CLI::App& app) {
   table arguments;
   table options;
@@ -57,11 +68,13 @@ command_line::command_line(const invocation& call, std::string_view usage,
 command_line::~command_line() = default;
 
 void command_line::flag(const char* names, bool& target, const char* help) {
+  if (!may_be_used(call_, names)) return;
   app_->add_flag_callback(names, [&target] { target = true; }, help);
 }
 
 void command_line::option(const char* names, const char* value_name,
                           std::optional<std::string>& target, const char* help) {
+  if (!may_be_used(call_, names)) return;
   add_valued(*app_, names, value_name, help, [&target](const std::string& value) {
     target = value;
   })->take_all();
@@ -69,6 +82,7 @@ void command_line::option(const char* names, const char* value_name,
 
 void command_line::option(const char* names, const char* value_name,
                           std::vector<std::string>& target, const char* help) {
+  if (!may_be_used(call_, names)) return;
   add_valued(*app_, names, value_name, help, [&target](const std::string& value) {
     target.push_back(value);
   })->take_all();

@@ -1,10 +1,9 @@
 #include "runtime/cli/describe.hpp"
 
-#include <algorithm>
 #include <array>
-#include <cctype>
 #include <ctime>
 
+#include "runtime/os/shell.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 
@@ -21,17 +20,6 @@ std::string whole_seconds(int64_t milliseconds) {
 }
 
 std::string age(int64_t unix_ms) { return whole_seconds(unix_ms_now() - unix_ms); }
-
-std::string shell_word(const std::string& word) {
-  auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("%+,-./:=@_").find(static_cast<char>(letter)) != std::string::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
 
 std::string labels_of(const pb::Session& session) {
   std::string text;
@@ -55,15 +43,6 @@ std::string_view lifetime_of(const pb::Session& session) {
   return "until removed";
 }
 
-std::string outcome_of(const pb::Process& process) {
-  if (!process.has_exit()) return std::string(state_of(process));
-  const pb::Exit& exit = process.exit();
-  std::string_view cause = state_of(process);
-  if (exit.reason() == pb::Exit::TIMED_OUT) cause = "timed out";
-  if (exit.reason() == pb::Exit::KILLED) cause = "killed";
-  return concat(cause, " (", exit.status(), exit.has_out_of_memory() ? ", out of memory)" : ")");
-}
-
 std::string mark_of(const pb::Check& check) {
   if (check.outcome() == pb::Check::PASSED) return "ok";
   return check.outcome() == pb::Check::WARNING ? "warning" : "FAILED";
@@ -78,8 +57,21 @@ char letter_of(const pb::Change& change) {
 
 std::string shell_words(const std::vector<std::string>& words) {
   std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : " ") + shell_word(word);
+  for (const std::string& word : words) text += (text.empty() ? "" : " ") + shell_quoted(word);
   return text;
+}
+
+std::string joined(const list_of<std::string>& words, std::string_view separator) {
+  std::string text;
+  for (const std::string& word : words) text += concat(text.empty() ? "" : separator, word);
+  return text;
+}
+
+std::string outcome_of(const pb::Exit& exit) {
+  std::string_view cause = "exited";
+  if (exit.reason() == pb::Exit::TIMED_OUT) cause = "timed out";
+  if (exit.reason() == pb::Exit::KILLED) cause = "killed";
+  return concat(cause, " (", exit.status(), exit.has_out_of_memory() ? ", out of memory)" : ")");
 }
 
 std::string_view state_of(const pb::Process& process) {
@@ -143,6 +135,15 @@ table session_details(const pb::Session& session) {
   add("user", session.defaults().user());
   for (const std::string& variable : session.defaults().env()) add("env", variable);
 
+  const pb::Network& network = session.network();
+  if (network.rules().empty() && network.policies().empty() && network.secrets().empty()) {
+    add("allow", "nothing");
+  }
+  for (const std::string& rule : network.rules()) add("allow", rule);
+  for (const std::string& policy : network.policies()) add("policy", policy);
+  for (const std::string& secret : network.secrets()) add("secret", secret);
+  add("purpose", network.purpose());
+
   const pb::Limits& limits = session.limits();
   const pb::Usage& usage = session.usage();
   add("memory", format_size(usage.memory_bytes()), " of ", format_size(limits.memory_bytes()),
@@ -159,7 +160,8 @@ table session_details(const pb::Session& session) {
 table process_table(const list_of<pb::Process>& processes) {
   table rows{{"PROC", "PID", "STATE", "AGE", "OUTPUT", "COMMAND"}};
   for (const pb::Process& process : processes) {
-    rows.push_back({concat(process.id()), concat(process.pid()), outcome_of(process),
+    rows.push_back({concat(process.id()), concat(process.pid()),
+                    process.has_exit() ? outcome_of(process.exit()) : "running",
                     age(process.started_unix_ms()), format_size(process.output_bytes()),
                     shell_words({process.argv().begin(), process.argv().end()})});
   }
@@ -172,6 +174,26 @@ table template_table(const list_of<pb::Template>& templates) {
     rows.push_back({entry.name(), entry.digest().substr(0, short_digest_length),
                     format_size(entry.size_bytes()), age(entry.created_unix_ms()),
                     entry.shared() ? "yes" : "no"});
+  }
+  return rows;
+}
+
+table secret_table(const list_of<pb::Secret>& secrets) {
+  table rows{{"NAME", "HOSTS", "PROVIDER", "AGE", "PROBLEM"}};
+  for (const pb::Secret& secret : secrets) {
+    rows.push_back({secret.name(), joined(secret.hosts(), ", "), or_dash(secret.provider()),
+                    age(secret.updated_unix_ms()), secret.problem()});
+  }
+  return rows;
+}
+
+table key_table(const list_of<pb::ApiKey>& keys) {
+  table rows{{"ID", "NAME", "TENANT", "AGE", "EXPIRES"}};
+  for (const pb::ApiKey& key : keys) {
+    const int64_t left_ms = key.expires_unix_ms() - unix_ms_now();
+    const std::string expires = left_ms > 0 ? "in " + whole_seconds(left_ms) : "expired";
+    rows.push_back({key.id(), or_dash(key.name()), key.tenant(), age(key.created_unix_ms()),
+                    key.expires_unix_ms() == 0 ? "never" : expires});
   }
   return rows;
 }

@@ -1,17 +1,17 @@
 #include <unistd.h>
 
-#include "runtime/cli/change_reader.hpp"
 #include "runtime/cli/harmless_text.hpp"
 #include "runtime/cli/listing.hpp"
 #include "runtime/cli/subcommands.hpp"
 #include "runtime/cli/values.hpp"
 #include "runtime/client/client.hpp"
+#include "runtime/client/message_reader.hpp"
 
 namespace space::cli {
 namespace {
 
 exit_status print_changes(command& reading, bool as_json) {
-  change_reader reader;
+  message_reader<pb::Change> reader;
   while (const auto chunk = SPACE_TRY(reading.read())) {
     std::string lines;
     for (const pb::Change& change : SPACE_TRY(reader.feed(chunk->data.view()))) {

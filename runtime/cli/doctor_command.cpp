@@ -8,7 +8,11 @@
 namespace space::cli {
 namespace {
 
-std::string_view fix_for_unreachable(const error& cause) {
+std::string_view fix_for_unreachable(const error& cause, bool is_remote) {
+  if (is_remote) {
+    return "check SPACE_ADDR, SPACE_API_KEY and SPACE_CA_FILE, and remote.listen in the node's "
+           "config";
+  }
   if (cause.code == code::INVALID) return "set SPACE_ADDR to unix:PATH, or unset it";
   if (cause.code == code::PROTOCOL) return "install space and spaced from the same release";
   if (cause.code == code::DENIED) {
@@ -32,7 +36,7 @@ pb::Diagnosis check_node() {
   } else {
     reached.set_outcome(pb::Check::FAILED);
     reached.set_detail(answer.error().message);
-    reached.set_fix(std::string(fix_for_unreachable(answer.error())));
+    reached.set_fix(std::string(fix_for_unreachable(answer.error(), is_remote(address))));
   }
   return diagnosis;
 }
@@ -44,7 +48,8 @@ exit_status doctor_main(const invocation& call) {
   listing output(line);
   SPACE_TRY(line.parse());
 
-  pb::Diagnosis diagnosis = check_host();
+  // This host runs no sandboxes for a remote node.
+  pb::Diagnosis diagnosis = is_remote(client::default_address()) ? pb::Diagnosis() : check_host();
   diagnosis.MergeFrom(check_node());
   const int status = SPACE_TRY(output.print_all(diagnosis.checks(), check_table));
   const auto failed =

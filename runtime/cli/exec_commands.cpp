@@ -14,7 +14,7 @@ exit_status run_in_background(client& node, const std::string& session, pb::Exec
   request.set_no_input(false);  // `attach` may bring some.
   const pb::Process process = SPACE_TRY(node.start(session, std::move(request)));
   if (!failed_to_start(process.exit())) return print(concat(process.id(), '\n'));
-  say_explanation(process.exit());
+  say_explanation(process.exit(), session);
   return process.exit().status();
 }
 

@@ -1,17 +1,18 @@
 #include "runtime/cli/foreground.hpp"
 
 #include "runtime/cli/console.hpp"
+#include "runtime/cli/describe.hpp"
 #include "runtime/cli/signal_inbox.hpp"
 #include "runtime/os/units.hpp"
 
 namespace space::cli {
 
 result<relay_end> run_in_foreground(client& node, const std::string& session,
-                                    const pb::Exec& request, relay_options options) {
+                                    const pb::Exec& request, bool lasts, relay_options options) {
   command running = SPACE_TRY(node.exec(session, request));
   options.forward_input = !request.no_input();
   relay_end end = SPACE_TRY(relay(running, options));
-  if (end.exit) say_explanation(*end.exit, request.timeout_ms());
+  if (end.exit) say_explanation(*end.exit, lasts ? session : "", request.timeout_ms());
   return end;
 }
 
@@ -38,7 +39,29 @@ std::vector<std::string> explain(const pb::Exit& exit, uint64_t timeout_ms) {
   return lines;
 }
 
-void say_explanation(const pb::Exit& exit, uint64_t timeout_ms) {
+std::vector<std::string> explain_denials(const pb::Exit& exit, const std::string& session) {
+  std::vector<std::string> lines;
+  for (const pb::Denial& denial : exit.denials()) {
+    std::string& line = lines.emplace_back("denied " + denial.destination());
+    if (denial.count() > 1) line += concat(" (", denial.count(), " times)");
+    line += ": " + denial.reason();
+    if (denial.rule().empty()) continue;
+    line += "; to allow it: ";
+    if (!session.empty()) {
+      line += shell_words({"space", "allow", session, denial.rule()}) + " or, for a new session, ";
+    }
+    line += shell_words({"--allow", denial.rule()});
+  }
+  if (exit.denials_left_out() > 0) {
+    lines.push_back(
+        concat("and ", exit.denials_left_out(), " more denied",
+               session.empty() ? "" : "; see " + shell_words({"space", "audit", session})));
+  }
+  return lines;
+}
+
+void say_explanation(const pb::Exit& exit, const std::string& session, uint64_t timeout_ms) {
+  for (const std::string& line : explain_denials(exit, session)) say(line);
   for (const std::string& line : explain(exit, timeout_ms)) say(line);
 }
 

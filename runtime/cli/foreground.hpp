@@ -7,9 +7,10 @@
 
 namespace space::cli {
 
-/// Runs a command, and explains its end.
+/// Runs a command, and explains its end. A session that `lasts` is there afterwards.
 result<relay_end> run_in_foreground(client& node, const std::string& session,
-                                    const pb::Exec& request, relay_options options = {});
+                                    const pb::Exec& request, bool lasts = true,
+                                    relay_options options = {});
 
 bool failed_to_start(const pb::Exit& exit);
 
@@ -17,7 +18,12 @@ bool failed_to_start(const pb::Exit& exit);
 /// of memory. `timeout_ms` is zero if it is not known.
 std::vector<std::string> explain(const pb::Exit& exit, uint64_t timeout_ms = 0);
 
-void say_explanation(const pb::Exit& exit, uint64_t timeout_ms = 0);
+/// A line for each destination that was denied, with the words that would allow it. `session` is
+/// empty if it ends with its command.
+std::vector<std::string> explain_denials(const pb::Exit& exit, const std::string& session);
+
+/// Says both.
+void say_explanation(const pb::Exit& exit, const std::string& session, uint64_t timeout_ms = 0);
 
 /// Call this last. If Ctrl-C killed the command, this process dies the same way, because only
 /// that makes a shell stop its loop or script.

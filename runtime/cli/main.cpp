@@ -1,11 +1,22 @@
 #include <fcntl.h>
+#include <nss.h>
+#include <openssl/crypto.h>
 #include <poll.h>
 
 #include <array>
 #include <csignal>
+#include <cstdlib>
 
 #include "runtime/cli/console.hpp"
 #include "runtime/cli/subcommands.hpp"
+#include "runtime/client/client.hpp"
+
+// OpenSSL probes the processor before `main`, and in a virtual machine each probe traps to the
+// hypervisor. The linker sends that call here, so that only a remote client pays for it.
+// NOLINTBEGIN(readability-identifier-naming): the linker's names
+extern "C" void __real_OPENSSL_cpuid_setup();
+extern "C" void __wrap_OPENSSL_cpuid_setup() {}
+// NOLINTEND(readability-identifier-naming)
 
 namespace {
 
@@ -19,14 +30,23 @@ void fill_closed_standard_descriptors() {
   }
 }
 
+/// Keeps OpenSSL and the resolver from loading the host's modules, which were built for another
+/// libc than the one in this static program. The two sources of names are part of glibc itself.
+void prepare_for_remote_node() {
+  __real_OPENSSL_cpuid_setup();
+  ::OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
+  ::__nss_configure_lookup("hosts", "files dns");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   using namespace space::cli;
   fill_closed_standard_descriptors();
   std::signal(SIGPIPE, SIG_IGN);
+  if (space::is_remote(space::client::default_address())) prepare_for_remote_node();
   const exit_status status = space_main({"space", "", {argv + std::min(argc, 1), argv + argc}});
-  if (status) return *status;
-  say(status.error().message);
-  return own_error_status;
+  if (!status) say(status.error().message);
+  // Nothing is buffered, and the libraries' destructors would only fault in more of the program.
+  std::_Exit(status.value_or(own_error_status));
 }

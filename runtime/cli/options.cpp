@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runtime/cli/rule_words.hpp"
 #include "runtime/cli/terminal.hpp"
 #include "runtime/os/fd.hpp"
 #include "runtime/os/text.hpp"
@@ -57,7 +58,24 @@ result<pb::Defaults> defaults_options::value() const {
   return defaults;
 }
 
-session_options::session_options(command_line& line) : defaults_(line) {
+grant_options::grant_options(command_line& line) {
+  line.option("--secret", "NAME", secrets_, "A secret: $NAME stands in for it, at its own hosts");
+  line.option("--policy", "NAME", policies_, "The rules of a policy in the node's config");
+}
+
+result<pb::Network> grant_options::value(const std::vector<std::string>& rules) const {
+  pb::Network network;
+  network.mutable_rules()->Add(rules.begin(), rules.end());
+  for (const auto& word : policies_) network.add_policies(SPACE_TRY(parse_name(word, "--policy")));
+  for (const auto& word : secrets_) {
+    network.add_secrets(SPACE_TRY(for_option("--secret", parse_secret_name(word))));
+  }
+  return network;
+}
+
+session_options::session_options(command_line& line) : defaults_(line), grants_(line) {
+  line.option("--allow", "RULE", rules_, "Open a destination, such as 'GET api.example.com/v1/*'");
+  line.option("--purpose", "WORD", purpose_, "What the session is for: for policies and the audit");
   line.option("--template", "NAME", template_, "Root filesystem (default: 'default')");
   line.option("--backend", "NAME", backend_, "Isolation (default: auto, the strongest there is)");
   line.option("--memory", "SIZE", memory_, "Memory limit, such as 512M (default: auto)");
@@ -83,6 +101,13 @@ result<pb::Limits> session_options::limits() const {
   return limits;
 }
 
+result<pb::Network> session_options::network() const {
+  for (const std::string& rule : rules_) SPACE_TRY(for_option("--allow", check_whole_rule(rule)));
+  pb::Network network = SPACE_TRY(grants_.value(rules_));
+  if (purpose_) network.set_purpose(SPACE_TRY(parse_name(*purpose_, "--purpose")));
+  return network;
+}
+
 result<pb::CreateSession> session_options::request() const {
   pb::CreateSession request;
   if (name_) request.set_name(SPACE_TRY(parse_name(*name_, "--name")));
@@ -92,6 +117,7 @@ result<pb::CreateSession> session_options::request() const {
   *request.mutable_limits() = SPACE_TRY(limits());
   *request.mutable_defaults() = SPACE_TRY(defaults_.value());
   *request.mutable_labels() = SPACE_TRY(parse_labels(labels_));
+  *request.mutable_network() = SPACE_TRY(network());
   return request;
 }
 

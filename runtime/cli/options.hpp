@@ -41,6 +41,16 @@ class defaults_options {
   std::optional<std::string> workdir_, user_;
 };
 
+/// --policy and --secret.
+class grant_options {
+ public:
+  explicit grant_options(command_line& line);
+  result<pb::Network> value(const std::vector<std::string>& rules) const;
+
+ private:
+  std::vector<std::string> policies_, secrets_;
+};
+
 /// What `run` and `create` share.
 class session_options {
  public:
@@ -52,10 +62,13 @@ class session_options {
 
  private:
   result<pb::Limits> limits() const;
+  result<pb::Network> network() const;
 
   defaults_options defaults_;
+  grant_options grants_;
   std::optional<std::string> template_, backend_, memory_, cpus_, disk_, processes_, ttl_, name_;
-  std::vector<std::string> labels_, copies_;
+  std::optional<std::string> purpose_;
+  std::vector<std::string> labels_, copies_, rules_;
 };
 
 /// -t and --timeout.

@@ -32,7 +32,9 @@ class attach_arguments {
 
     client node = SPACE_TRY(client::connect());
     command attached = SPACE_TRY(node.attach(session, request));
-    return relay(attached, options);
+    relay_end end = SPACE_TRY(relay(attached, options));
+    if (end.exit) say_explanation(*end.exit, session);
+    return end;
   }
 
  private:
@@ -65,9 +67,7 @@ exit_status logs_main(const invocation& call) {
 
   const relay_end end = SPACE_TRY(target.attach(follow ? pb::Attach::FOLLOW : pb::Attach::LOGS,
                                                 {.control = false, .forward_input = false}));
-  if (!end.exit) return end.status;
-  say_explanation(*end.exit);
-  return 0;
+  return end.exit ? 0 : end.status;
 }
 
 exit_status attach_main(const invocation& call) {
@@ -81,7 +81,6 @@ exit_status attach_main(const invocation& call) {
       pb::Attach::CONTROL,
       {.forward_input = !stdin_is_null(), .detach_on_key = true, .detach_on_hangup = true}));
   if (end.detached) say("detached; the process goes on");
-  if (end.exit) say_explanation(*end.exit);
   return final_status(end);
 }
 

@@ -62,6 +62,7 @@ result<run_plan> plan_run(const invocation& call) {
                     "space run --copy .:/src -w /src -- python3 -m unittest\n"
                     "space run --copy .:/src --copy-out /src/dist:dist -w /src -- make\n"
                     "space run --memory 512M --timeout 30s -- python3 - < script.py\n"
+                    "space run --allow 'GET example.com/docs/*' --secret API_KEY -- ./agent\n"
                     "space run -t -- bash");
   run_plan plan;
   session_options session(line);
@@ -113,7 +114,7 @@ exit_status run_main(const invocation& call) {
   if (plan.keep) say("keeping session " + id);
 
   const result<relay_end> end =
-      run_in_foreground(node, id, plan.command, {.detach_on_hangup = true});
+      run_in_foreground(node, id, plan.command, plan.keep, {.detach_on_hangup = true});
   if (!end) say(end.error().message);
   if (end && end->detached) return end->status;
   if (!copy_results_out(node, id, plan)) return own_error_status;

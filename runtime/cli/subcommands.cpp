@@ -54,6 +54,22 @@ constexpr auto template_subcommands = std::to_array<subcommand>({
 
 exit_status template_main(const invocation& call) { return dispatch(call, template_subcommands); }
 
+constexpr auto secret_subcommands = std::to_array<subcommand>({
+    {"set", secret_set_main, "Store or replace a secret, whose value comes from stdin"},
+    {"ls", secret_ls_main, "List secrets, without their values"},
+    {"rm", secret_rm_main, "Remove secrets, also from the sessions that use them"},
+});
+
+exit_status secret_main(const invocation& call) { return dispatch(call, secret_subcommands); }
+
+constexpr auto key_subcommands = std::to_array<subcommand>({
+    {"create", key_create_main, "Make an API key and print it, this once"},
+    {"ls", key_ls_main, "List API keys"},
+    {"rm", key_rm_main, "Revoke API keys, and end their connections"},
+});
+
+exit_status key_main(const invocation& call) { return dispatch(call, key_subcommands); }
+
 constexpr auto subcommands = std::to_array<subcommand>({
     {"run", run_main, "Run a command in a fresh sandbox"},
     {"create", create_main, "Create a session and print its id"},
@@ -64,6 +80,10 @@ constexpr auto subcommands = std::to_array<subcommand>({
     {"attach", attach_main, "Connect to a process's input and output"},
     {"kill", kill_main, "Signal a process and all its descendants"},
     {"cp", cp_main, "Copy files into or out of a session"},
+    {"port", port_main, "Forward a local port to a server in a session"},
+    {"allow", allow_main, "Let a session reach more"},
+    {"revoke", revoke_main, "Take back what a session was allowed, and end those connections"},
+    {"audit", audit_main, "Print a session's audit log, or verify the logs"},
     {"pause", pause_main, "Freeze a session's processes in memory"},
     {"resume", resume_main, "Let a paused or suspended session run again"},
     {"suspend", suspend_main, "Snapshot a session and free its sandbox until the next command"},
@@ -79,15 +99,20 @@ constexpr auto subcommands = std::to_array<subcommand>({
     {"events", events_main, "Print what happens to sessions and snapshots, as it happens"},
     {"rm", rm_main, "Remove sessions, with their processes and files, or snapshots"},
     {"template", template_main, "Import, save, list and remove templates"},
+    {"secret", secret_main, "Set, list and remove secrets, which sandboxes use but never see"},
+    {"login", login_main, "Log in with an OAuth provider, and keep the token as a secret"},
+    {"key", key_main, "Create, list and revoke the API keys of remote clients"},
     {"doctor", doctor_main, "Check the host and the node, and say how to fix what fails"},
 });
 
 constexpr std::string_view introduction = R"('space --version' prints the version.
 SPACE_ADDR=unix:PATH names the node's socket, if it is not the default one.
+SPACE_ADDR=tls://HOST:PORT names a remote node, with SPACE_API_KEY and perhaps SPACE_CA_FILE.
 
 Examples:
   space run -- python3 -c 'print(6 * 7)'
   space run --copy .:/src -w /src -- python3 -m unittest
+  space run --allow example.com -- curl https://example.com
   space create --name dev && space shell dev
   good=$(space snapshot dev); space diff dev $good; space rollback dev $good
 )";

@@ -48,6 +48,23 @@ exit_status template_save_main(const invocation& call);
 exit_status template_ls_main(const invocation& call);
 exit_status template_rm_main(const invocation& call);
 
+exit_status allow_main(const invocation& call);
+exit_status revoke_main(const invocation& call);
+
+exit_status port_main(const invocation& call);
+
+exit_status secret_set_main(const invocation& call);
+exit_status secret_ls_main(const invocation& call);
+exit_status secret_rm_main(const invocation& call);
+
+exit_status login_main(const invocation& call);
+
+exit_status audit_main(const invocation& call);
+
+exit_status key_create_main(const invocation& call);
+exit_status key_ls_main(const invocation& call);
+exit_status key_rm_main(const invocation& call);
+
 exit_status doctor_main(const invocation& call);
 
 }  // namespace space::cli

@@ -55,6 +55,13 @@ std::vector<std::string> split_names(const std::vector<std::string>& words) {
   return names;
 }
 
+result<std::string> parse_secret_name(std::string_view text) {
+  if (text.find('=') == std::string_view::npos) return parse_name(text, "the secret's name");
+  return fail(code::INVALID,
+              "give only the secret's name: 'space secret set' reads its value "
+              "from stdin, where other users cannot see it");
+}
+
 result<uint64_t> parse_process_id(std::string_view text) {
   if (const auto id = to_number(text)) return *id;
   return fail(code::INVALID, in_quotes(text), " is not a process id; 'space ps' lists them");
@@ -91,6 +98,14 @@ result<uint32_t> parse_millicpus(std::string_view text) {
 
 result<uint64_t> parse_milliseconds(std::string_view text) {
   return SPACE_TRY(parse_duration(text)).count();
+}
+
+result<port_pair> parse_ports(std::string_view text) {
+  const size_t colon = text.find(':');
+  const auto sandbox = to_number<uint16_t>(text.substr(0, colon));
+  const auto local = colon == text.npos ? sandbox : to_number<uint16_t>(text.substr(colon + 1));
+  if (sandbox.value_or(0) != 0 && local) return port_pair{*sandbox, *local};
+  return fail(code::INVALID, in_quotes(text), " is not PORT or PORT:LOCAL, from 1 to 65535");
 }
 
 result<pb::Label> parse_label(std::string_view text) {

@@ -22,6 +22,9 @@ result<std::string> parse_snapshot_id(std::string_view text);
 /// Each word may hold several names, as "$(cat ids)" does.
 std::vector<std::string> split_names(const std::vector<std::string>& words);
 
+/// Its error never shows what follows a "=", which would be the value.
+result<std::string> parse_secret_name(std::string_view text);
+
 result<uint64_t> parse_process_id(std::string_view text);
 
 /// "15", "TERM", "sigterm".
@@ -33,6 +36,14 @@ result<uint32_t> parse_count_limit(std::string_view text);
 result<uint32_t> parse_millicpus(std::string_view text);
 
 result<uint64_t> parse_milliseconds(std::string_view text);
+
+struct port_pair {
+  uint16_t sandbox = 0;
+  uint16_t local = 0;  // Zero is any that is free.
+};
+
+/// "PORT" or "PORT:LOCAL".
+result<port_pair> parse_ports(std::string_view text);
 
 /// "KEY=VALUE".
 result<pb::Label> parse_label(std::string_view text);

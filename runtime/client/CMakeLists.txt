@@ -1,1 +1,1 @@
-space_library(space_client . space_os space_archive ${SPACE_CLIENT_ARCHIVE_LIBRARIES})
+space_library(space_client . space_os space_archive ssl crypto ${SPACE_CLIENT_ARCHIVE_LIBRARIES})

@@ -28,10 +28,14 @@ std::string client::default_address() {
   return "unix:/var/lib/space/space.sock";
 }
 
-result<client> client::connect(const std::string& address) {
-  auto node = std::make_shared<connection>(address);
+result<client> client::connect(const std::string& address, credentials login) {
+  auto node = std::make_shared<connection>(SPACE_TRY(parse_address(address)), std::move(login));
   SPACE_TRY(node->link());
   return client(std::move(node));
+}
+
+void client::wait(std::span<pollfd> others, int timeout_ms) {
+  connection_->wait(others, timeout_ms);
 }
 
 result<pb::Reply> client::call(pb::Request request) {
@@ -173,6 +177,74 @@ result<pb::TemplateList> client::templates() {
 result<> client::remove_template(const std::string& name) {
   pb::Request request;
   request.mutable_remove_template()->set_name(name);
+  SPACE_TRY(call(std::move(request)));
+  return {};
+}
+
+result<pb::Session> client::change_network(const pb::ChangeNetwork& request) {
+  pb::Request outer;
+  *outer.mutable_change_network() = request;
+  return SPACE_TRY(call(std::move(outer))).session();
+}
+
+result<pb::Secret> client::set_secret(const pb::SetSecret& request) {
+  pb::Request outer;
+  *outer.mutable_set_secret() = request;
+  return SPACE_TRY(call(std::move(outer))).secret();
+}
+
+result<pb::SecretList> client::secrets() {
+  pb::Request request;
+  request.mutable_list_secrets();
+  return SPACE_TRY(call(std::move(request))).secrets();
+}
+
+result<> client::remove_secret(const std::string& name) {
+  pb::Request request;
+  request.mutable_remove_secret()->set_name(name);
+  SPACE_TRY(call(std::move(request)));
+  return {};
+}
+
+result<pb::Login> client::begin_login(const pb::BeginLogin& request) {
+  pb::Request outer;
+  *outer.mutable_begin_login() = request;
+  return SPACE_TRY(call(std::move(outer))).login();
+}
+
+result<pb::Login> client::finish_login(const pb::FinishLogin& request) {
+  pb::Request outer;
+  *outer.mutable_finish_login() = request;
+  return SPACE_TRY(call(std::move(outer))).login();
+}
+
+result<command> client::read_audit(const pb::ReadAudit& request) {
+  pb::Request outer;
+  *outer.mutable_read_audit() = request;
+  return command::open(connection_, std::move(outer));
+}
+
+result<pb::AuditReport> client::verify_audit(const std::string& session) {
+  pb::Request request;
+  request.mutable_verify_audit()->set_session(session);
+  return SPACE_TRY(call(std::move(request))).audit_report();
+}
+
+result<pb::ApiKey> client::create_key(const pb::CreateKey& request) {
+  pb::Request outer;
+  *outer.mutable_create_key() = request;
+  return SPACE_TRY(call(std::move(outer))).key();
+}
+
+result<pb::ApiKeyList> client::keys() {
+  pb::Request request;
+  request.mutable_list_keys();
+  return SPACE_TRY(call(std::move(request))).keys();
+}
+
+result<> client::remove_key(const std::string& key) {
+  pb::Request request;
+  request.mutable_remove_key()->set_key(key);
   SPACE_TRY(call(std::move(request)));
   return {};
 }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "messages/result.hpp"
+#include "runtime/client/address.hpp"
 #include "runtime/client/command.hpp"
 
 namespace space {
@@ -17,8 +18,13 @@ class client {
   /// $SPACE_ADDR, or the socket of a spaced with the default state folder.
   static std::string default_address();
 
-  /// `address` is "unix:PATH".
-  static result<client> connect(const std::string& address = default_address());
+  /// `address` is "unix:PATH" or "tls://HOST:PORT". Only the second needs `login`.
+  static result<client> connect(const std::string& address = default_address(),
+                                credentials login = credentials::from_environment());
+
+  /// For several commands at once: sends what is queued, then waits until the node says
+  /// something, one of `others` is ready or the time is up. `advance` each command afterwards.
+  void wait(std::span<pollfd> others, int timeout_ms);
 
   result<pb::Session> create(const pb::CreateSession& request);
   result<pb::SessionList> list(const pb::ListSessions& request = {});
@@ -55,6 +61,22 @@ class client {
   result<command> import_template(const pb::ImportTemplate& request);
   result<pb::TemplateList> templates();
   result<> remove_template(const std::string& name);
+
+  result<pb::Session> change_network(const pb::ChangeNetwork& request);
+
+  result<pb::Secret> set_secret(const pb::SetSecret& request);
+  result<pb::SecretList> secrets();
+  result<> remove_secret(const std::string& name);
+  result<pb::Login> begin_login(const pb::BeginLogin& request);
+  result<pb::Login> finish_login(const pb::FinishLogin& request);
+
+  /// Give the output of the command that this returns to a `message_reader<pb::AuditRecord>`.
+  result<command> read_audit(const pb::ReadAudit& request);
+  result<pb::AuditReport> verify_audit(const std::string& session = "");
+
+  result<pb::ApiKey> create_key(const pb::CreateKey& request);
+  result<pb::ApiKeyList> keys();
+  result<> remove_key(const std::string& key);
 
   result<pb::Diagnosis> diagnose();
   result<pb::AdminAccess> admin_access();

@@ -1,5 +1,6 @@
 #include "runtime/client/command.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <vector>
@@ -15,14 +16,16 @@ using clock = std::chrono::steady_clock;
 
 constexpr auto reconnect_patience = 30s;
 constexpr auto silent_patience = 1s;
-constexpr int reconnect_pause_ms = 20;
+constexpr auto shortest_pause = 20ms;
+constexpr auto longest_pause = 500ms;
 
 /// Whether sending `request` a second time is harmless.
 bool can_repeat(const pb::Request& request) {
   return request.has_session_call() || request.has_list_sessions() ||
          request.has_inspect_session() || request.has_remove_session() ||
          request.has_keep_session() || request.has_change_state() || request.has_list_snapshots() ||
-         request.has_list_templates() || request.has_diagnose() || request.has_admin_access();
+         request.has_list_templates() || request.has_diagnose() || request.has_admin_access() ||
+         request.has_list_secrets() || request.has_list_keys() || request.has_verify_audit();
 }
 
 /// Input that the guest may not have received yet.
@@ -80,6 +83,7 @@ struct command::state {
   bool resuming = false;  // Until the new stream's Started says where the input stands.
   std::vector<pb::Event> deferred_events;
   std::optional<clock::time_point> interrupted_at;
+  clock::time_point retry_at;
   bool told_of_wait = false;
 
   ~state() { leave_stream(); }
@@ -135,6 +139,8 @@ struct command::state {
     if (now - *interrupted_at > silent_patience && !std::exchange(told_of_wait, true)) {
       notice("lost the connection to spaced; waiting for it to come back");
     }
+    const auto pause = (now - *interrupted_at) / 20;
+    retry_at = now + std::clamp<clock::duration>(pause, shortest_pause, longest_pause);
     resuming = true;
     if (!request.has_session_call()) return {};
     pb::GuestRequest& asked = *request.mutable_session_call()->mutable_request();
@@ -182,17 +188,31 @@ struct command::state {
     return {};
   }
 
+  int reconnect_pause_ms() const {
+    if (reply || link) return -1;
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(retry_at - clock::now());
+    return static_cast<int>(std::max(left, 0ms).count());
+  }
+
   result<> wait(std::span<pollfd> others) {
     if (reply) return {};
+    if (link) {
+      const bool has_news = link->broken || !link->inboxes[stream].empty();
+      link->wait(others, has_news ? 0 : -1);
+    } else {
+      ::poll(others.data(), others.size(), reconnect_pause_ms());
+    }
+    return advance();
+  }
+
+  result<> advance() {
+    if (reply || reconnect_pause_ms() > 0) return {};
     if (!link) {
-      ::poll(others.data(), others.size(), reconnect_pause_ms);
       const auto opened = open_stream();
       return opened ? opened : interrupted(opened.error());
     }
-    const bool has_news = link->broken || !link->inboxes[stream].empty();
-    link->wait(others, has_news ? 0 : -1);
-    for (frame& arrived : std::exchange(link->inboxes[stream], {})) {
-      SPACE_TRY(accept(std::move(arrived)));
+    if (auto& inbox = link->inboxes[stream]; !inbox.empty()) {
+      for (frame& arrived : std::exchange(inbox, {})) SPACE_TRY(accept(std::move(arrived)));
     }
     if (link && link->broken) return interrupted(error(*link->broken));
     return {};
@@ -261,6 +281,10 @@ result<> command::wait(std::span<pollfd> others) {
   }
   return state_->wait(others);
 }
+
+result<> command::advance() { return state_->advance(); }
+
+int command::reconnect_pause_ms() const { return state_->reconnect_pause_ms(); }
 
 std::optional<output_chunk> command::take_output() {
   if (state_->unread.empty()) return std::nullopt;

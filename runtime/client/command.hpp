@@ -60,6 +60,12 @@ class command {
   /// (see its revents), or a signal handler has run. An error ends the command.
   result<> wait(std::span<pollfd> others = {});
 
+  /// What `wait` does with the node's news, without waiting for any: see `client::wait`.
+  result<> advance();
+
+  /// The node sends nothing meanwhile: `advance` again after this long. Otherwise -1.
+  int reconnect_pause_ms() const;
+
   /// Output that has arrived. Taking it lets the command write more.
   std::optional<output_chunk> take_output();
 

@@ -1,28 +1,14 @@
 #include "runtime/client/connection.hpp"
 
+#include <algorithm>
 #include <vector>
 
 #include "runtime/os/socket.hpp"
-#include "runtime/os/text.hpp"
 
 namespace space {
 namespace {
 
-result<os::unique_fd> dial(std::string_view address) {
-  constexpr std::string_view scheme = "unix:";
-  address = trim(address);
-  if (lower_case(address.substr(0, scheme.size())) != scheme) {
-    return fail(code::INVALID, "the address ", in_quotes(address), " should be unix:PATH");
-  }
-  auto socket = os::connect_to(std::string(address.substr(scheme.size())));
-  if (socket || socket.error().system_error == 0) return socket;
-  const int cause = socket.error().system_error;
-  if (cause == EACCES) return socket;
-  return failure(error{
-      code::INTERRUPTED,
-      concat("cannot reach spaced (", socket.error().message, "): start it, or set SPACE_ADDR"),
-      cause});
-}
+constexpr auto dial_patience = std::chrono::seconds(15);
 
 }  // namespace
 
@@ -58,9 +44,56 @@ result<std::shared_ptr<client_link>> connection::link() {
     if (link_ && link_->broken->code != code::INTERRUPTED) {
       return failure(*std::exchange(link_, nullptr)->broken);
     }
-    link_ = std::make_shared<client_link>(SPACE_TRY(dial(address_)));
+    link_ = SPACE_TRY(address_.host.empty() ? dial_local() : dial_remote());
   }
   return link_;
+}
+
+void connection::wait(std::span<pollfd> others, int timeout_ms) {
+  if (!link_ || (link_->broken && link_->inboxes.empty())) {
+    ::poll(others.data(), others.size(), timeout_ms);
+    return;
+  }
+  const auto has_frames = [](const auto& inbox) { return !inbox.second.empty(); };
+  const bool has_news = link_->broken || std::ranges::any_of(link_->inboxes, has_frames);
+  link_->wait(others, has_news ? 0 : timeout_ms);
+}
+
+result<std::shared_ptr<client_link>> connection::dial_local() const {
+  auto socket = os::connect_to(address_.path);
+  if (socket) return std::make_shared<client_link>(std::move(*socket));
+  const int cause = socket.error().system_error;
+  if (cause == 0 || cause == EACCES) return failure(socket.error());
+  return failure(error{
+      code::INTERRUPTED,
+      concat("cannot reach spaced (", socket.error().message, "): start it, or set SPACE_ADDR"),
+      cause});
+}
+
+result<std::shared_ptr<client_link>> connection::dial_remote() {
+  if (login_.api_key.empty()) {
+    return fail(code::INVALID,
+                "a remote node needs an API key in SPACE_API_KEY: its operator "
+                "makes one with 'space key create'");
+  }
+  if (!trust_) trust_ = SPACE_TRY(load_trust(login_.ca_file));
+  const std::string node = "spaced at " + address_.host_and_port();
+  const tcp::deadline until = tcp::deadline::clock::now() + dial_patience;
+  auto socket = tcp::connect(address_.host, address_.port, until);
+  if (!socket) return fail(code::INTERRUPTED, "cannot reach ", node, ": ", socket.error().message);
+  auto tls = tls_stream::open(trust_, socket->get(), address_.host, until);
+  if (!tls) return within(tls.error(), node);
+
+  auto fresh = std::make_shared<client_link>(std::move(*socket), std::move(*tls), login_.api_key);
+  // A refused key, or a server that is not spaced, then fails here rather than in a request.
+  for (;;) {
+    fresh->wire.flush();
+    fresh->receive();
+    if (fresh->broken) return within(*fresh->broken, node);
+    if (fresh->wire.greeted()) return fresh;
+    const result<> readable = tcp::await(fresh->wire.fd(), POLLIN, until);
+    if (!readable) return within(readable.error(), node);
+  }
 }
 
 }  // namespace space

@@ -9,15 +9,35 @@
 #include <string>
 #include <unordered_map>
 
+#include "runtime/client/address.hpp"
+#include "runtime/client/tls.hpp"
 #include "runtime/os/link.hpp"
 
 namespace space {
 
+/// An os::link whose bytes may go through TLS.
+class client_wire : private os::link {
+ public:
+  explicit client_wire(os::unique_fd socket, std::unique_ptr<tls_stream> tls = nullptr,
+                       std::string_view api_key = {})
+      : link(std::move(socket), role::opener, api_key), tls_(std::move(tls)) {
+    allow_large_replies();
+  }
+
+  using link::consumed, link::fd, link::greeted, link::has_room, link::open, link::send,
+      link::wants_to_write;
+
+  result<std::optional<frame>> receive() { return tls_ ? tls_->receive(*this) : link::receive(); }
+  void flush() { tls_ ? tls_->flush(*this) : link::flush(); }
+
+ private:
+  std::unique_ptr<tls_stream> tls_;
+};
+
 /// One socket to a node, and what has arrived on it for each stream.
 struct client_link {
-  explicit client_link(os::unique_fd socket) : wire(std::move(socket), multiplexer::role::opener) {
-    wire.allow_large_replies();
-  }
+  template <class... Parts>
+  explicit client_link(Parts&&... of_wire) : wire(std::forward<Parts>(of_wire)...) {}
 
   /// Sorts all that the socket holds into the inboxes, or sets `broken`.
   void receive();
@@ -25,7 +45,7 @@ struct client_link {
   /// Flushes, waits for the socket or one of `others`, and receives.
   void wait(std::span<pollfd> others, int timeout_ms);
 
-  os::link wire;
+  client_wire wire;
   std::unordered_map<uint32_t, std::deque<frame>> inboxes;
   std::optional<error> broken;
 };
@@ -33,16 +53,25 @@ struct client_link {
 /// A client's way to its node, over as many sockets as it takes.
 class connection {
  public:
-  explicit connection(std::string address) : address_(std::move(address)) {}
+  connection(node_address address, credentials login)
+      : address_(std::move(address)), login_(std::move(login)) {}
 
   /// The current link, or a new one if that has broken.
   result<std::shared_ptr<client_link>> link();
+
+  /// Waits on the current link, unless one of its streams has news already.
+  void wait(std::span<pollfd> others, int timeout_ms);
 
   /// Sessions that this client made to end with it. A new link must claim them again.
   std::set<std::string> held_sessions;
 
  private:
-  std::string address_;
+  result<std::shared_ptr<client_link>> dial_local() const;
+  result<std::shared_ptr<client_link>> dial_remote();
+
+  node_address address_;
+  credentials login_;
+  tls_trust trust_;
   std::shared_ptr<client_link> link_;
 };
 

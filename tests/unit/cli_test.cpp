@@ -6,13 +6,16 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "runtime/cli/change_reader.hpp"
+#include "runtime/cli/audit_text.hpp"
 #include "runtime/cli/describe.hpp"
 #include "runtime/cli/foreground.hpp"
 #include "runtime/cli/harmless_text.hpp"
 #include "runtime/cli/history_tree.hpp"
 #include "runtime/cli/json.hpp"
 #include "runtime/cli/options.hpp"
+#include "runtime/cli/redirect_listener.hpp"
+#include "runtime/cli/rule_words.hpp"
+#include "runtime/client/message_reader.hpp"
 #include "runtime/os/units.hpp"
 
 namespace space::cli {
@@ -204,11 +207,11 @@ TEST(history_tree, keeps_a_long_chain_straight) {
   EXPECT_EQ(tree_of(chain, "50000").back(), "@ 50000");
 }
 
-TEST(change_reader, reads_a_stream_cut_anywhere) {
+TEST(message_reader, reads_a_stream_cut_anywhere) {
   const std::vector<std::string> paths{"/a", std::string(300, 'b'), "/c\xff"};
   const std::string stream = removals_of(paths);
   for (size_t cut = 0; cut <= stream.size(); ++cut) {
-    change_reader reader;
+    message_reader<pb::Change> reader;
     std::vector<std::string> read;
     for (const std::string& piece : {stream.substr(0, cut), stream.substr(cut)}) {
       const std::vector<pb::Change> changes = reader.feed(piece).value();
@@ -219,11 +222,11 @@ TEST(change_reader, reads_a_stream_cut_anywhere) {
   }
 }
 
-TEST(change_reader, refuses_a_short_or_malformed_stream) {
-  change_reader reader;
+TEST(message_reader, refuses_a_short_or_malformed_stream) {
+  message_reader<pb::Change> reader;
   EXPECT_THAT(reader.feed(removals_of({"/abc"}).substr(0, 4)).value(), IsEmpty());
   EXPECT_FALSE(reader.finish());
-  EXPECT_FALSE(change_reader().feed("\x01\xff"));
+  EXPECT_FALSE(message_reader<pb::Change>().feed("\x01\xff"));
 }
 
 TEST(output, gives_a_hostile_name_one_line) {
@@ -255,6 +258,154 @@ TEST(explain, speaks_only_where_the_status_is_not_enough) {
   EXPECT_THAT(explain(exit, 90'000), ElementsAre(AllOf(HasSubstr("out of memory"),
                                                        HasSubstr("64 MiB"), HasSubstr("63 MiB")),
                                                  HasSubstr("timed out after 1m 30s")));
+}
+
+TEST(explain_denials, gives_words_that_a_shell_takes_as_one_rule) {
+  pb::Exit exit;
+  pb::Denial& denial = *exit.add_denials();
+  denial.set_destination("a.test:443");
+  denial.set_reason("no rule");
+  denial.set_rule("GET a.test/$(x)'");
+  denial.set_count(3);
+  exit.add_denials()->set_destination("b.test:80");
+  exit.mutable_denials(1)->set_reason("never allowed");
+  EXPECT_THAT(
+      explain_denials(exit, ""),
+      ElementsAre(
+          R"(denied a.test:443 (3 times): no rule; to allow it: --allow 'GET a.test/$(x)'\''')",
+          "denied b.test:80: never allowed"));
+  denial.set_rule("a.test");
+  exit.set_denials_left_out(7);
+  EXPECT_THAT(explain_denials(exit, "dev"),
+              ElementsAre(AllOf(HasSubstr(": space allow dev a.test "),
+                                testing::EndsWith(" --allow a.test")),
+                          testing::_, "and 7 more denied; see space audit dev"));
+}
+
+TEST(network_options, reach_the_request) {
+  const pb::Network network =
+      parse_create({"--allow", "GET a.test/*", "--allow", "@web", "--policy", " p\n", "--secret",
+                    "KEY", "--purpose", "ci"})
+          .value()
+          .network();
+  EXPECT_THAT(network.rules(), ElementsAre("GET a.test/*", "@web"));
+  EXPECT_THAT(network.policies(), ElementsAre("p"));
+  EXPECT_THAT(network.secrets(), ElementsAre("KEY"));
+  EXPECT_EQ(network.purpose(), "ci");
+  EXPECT_THAT(error_of(parse_create({"--allow", "GET"})), HasSubstr("quote the whole rule"));
+  EXPECT_THAT(error_of(parse_create({"--secret", "KEY=hunter2"})),
+              AllOf(HasSubstr("stdin"), testing::Not(HasSubstr("hunter2"))));
+}
+
+TEST(rules_from, joins_unquoted_methods_to_their_host) {
+  EXPECT_THAT(
+      rules_from({"db", "get", "a.test/x", "GET,", "PROPFIND", "b.test", "PUT c.test\n"}).value(),
+      ElementsAre("db", "get a.test/x", "GET,PROPFIND b.test", "PUT c.test"));
+  EXPECT_THAT(error_of(rules_from({"a.test", "GET"})), HasSubstr("no host"));
+}
+
+TEST(compose_rules, narrows_each_host) {
+  EXPECT_THAT(
+      compose_rules({"a.test/", "http://b.test:81"}, {"GET", "PUT, HEAD"}, {"/x/*", "y"}).value(),
+      ElementsAre("GET,PUT,HEAD a.test/x/*", "GET,PUT,HEAD a.test/y",
+                  "GET,PUT,HEAD http://b.test:81/x/*", "GET,PUT,HEAD http://b.test:81/y"));
+  EXPECT_THAT(compose_rules({" GET a.test/x "}, {}, {}).value(), ElementsAre("GET a.test/x"));
+  EXPECT_THAT(error_of(compose_rules({}, {"GET"}, {})), HasSubstr("need a --host"));
+  EXPECT_THAT(error_of(compose_rules({"a.test/x"}, {}, {"/y"})), HasSubstr("has a path"));
+  EXPECT_THAT(error_of(compose_rules({"GET a.test"}, {"PUT"}, {})), HasSubstr("has methods"));
+  // An unset variable must not widen the scope.
+  EXPECT_THAT(error_of(compose_rules({"a.test"}, {""}, {})), HasSubstr("--method is empty"));
+  EXPECT_THAT(error_of(compose_rules({"a.test"}, {}, {""})), HasSubstr("--path is empty"));
+}
+
+TEST(parse_ports, takes_one_or_two) {
+  EXPECT_EQ(parse_ports(" 8000\n").value().local, 8000);
+  EXPECT_EQ(parse_ports("65535:0").value().sandbox, 65535);
+  EXPECT_EQ(parse_ports("65535:0").value().local, 0);
+  for (const char* bad : {"", "0", "65536", "80:", ":80", "80:65536", "1:2:3", "http"}) {
+    EXPECT_FALSE(parse_ports(bad)) << bad;
+  }
+}
+
+TEST(parse_address, knows_a_socket_from_a_remote_node) {
+  EXPECT_EQ(parse_address("UNIX:/run/A@b\n").value().path, "/run/A@b");
+  EXPECT_EQ(parse_address(" TLS://Node.test:7443/\r\n").value().host_and_port(), "node.test:7443");
+  EXPECT_EQ(parse_address("tls://[::1]:1").value().host, "::1");
+  for (const char* bad : {"a.test:1", "https://a.test:1", "tls://a.test", "tls://:1", "tls://::1",
+                          "tls://a.test:0", "tls://a.test:65536", "tls://a.test:1/x"}) {
+    EXPECT_THAT(error_of(parse_address(bad)), HasSubstr("tls://HOST:PORT")) << bad;
+  }
+  EXPECT_THAT(error_of(parse_address("tls://hunter2@a.test:1")),
+              testing::Not(HasSubstr("hunter2")));
+}
+
+TEST(expected_redirect, matches_only_the_return_from_its_own_login) {
+  const auto expected =
+      expected_redirect::of(
+          "https://id.test/a?xstate=1&redirect_uri=http%3A%2F%2Flocalhost%3a8085%2Fback&state=s-1")
+          .value();
+  EXPECT_EQ(expected.port, 8085);
+  EXPECT_EQ(expected.match("GET /back?code=c%2F&state=s%2D1 HTTP/1.1\r\n\r\n"),
+            "code=c%2F&state=s%2D1");
+  for (const char* stray : {"", "GET /favicon.ico HTTP/1.1\r\n", "GET /back?code=c HTTP/1.1\r\n",
+                            "GET /back?state=s-2 HTTP/1.1\r\n", "GET /back?state=s-1% HTTP/1.1\r\n",
+                            "GET /?state=s-1 HTTP/1.1\r\n", "POST /back?state=s-1 HTTP/1.1\r\n"}) {
+    EXPECT_FALSE(expected.match(stray)) << stray;
+  }
+}
+
+TEST(expected_redirect, is_on_loopback) {
+  auto of = [](const char* uri) {
+    return expected_redirect::of(concat("x?state=s&redirect_uri=", uri));
+  };
+  EXPECT_EQ(of("http://127.0.0.1").value().port, 80);
+  EXPECT_EQ(of("http://127.0.0.1").value().path, "/");
+  EXPECT_TRUE(of("http://[::1]:9/a").value().is_ipv6);
+  for (const char* bad :
+       {"", "https://127.0.0.1:9/", "http://localhost.test:9/", "http://127.0.0.1:x/"}) {
+    EXPECT_THAT(error_of(of(bad)), HasSubstr("--device")) << bad;
+  }
+}
+
+TEST(audit_records, keep_a_sandboxs_bytes_as_text_in_their_own_field) {
+  pb::AuditRecord record;
+  record.set_sequence(4);
+  record.set_hash("\x01\xff");
+  pb::Traffic& traffic = *record.mutable_traffic();
+  traffic.set_scheme("https");
+  traffic.set_host("a.test");
+  traffic.set_port(443);
+  traffic.set_method("GET");
+  traffic.set_path("/\x1b[2J\n  rule=x\xff\x7f\xc2\x9b");
+  traffic.set_rule("a.test");
+  traffic.add_secrets("KEY");
+  EXPECT_THAT(
+      text_line(record),
+      testing::EndsWith(
+          R"(allowed    GET 'https://a.test/\x1b[2J\x0a  rule=x\xff\x7f\xc2\x9b'  rule=a.test  secrets=KEY)"
+          "\n"));
+  EXPECT_THAT(
+      json_line(record),
+      AllOf(HasSubstr(R"("kind":"traffic","verdict":"allowed")"), HasSubstr(R"("hash":"01ff")"),
+            HasSubstr(R"("path":"/\u001b[2J\n  rule=x\ufffd\u007f\u009b")")));
+}
+
+TEST(audit_records, say_what_is_missing) {
+  pb::AuditRecord record;
+  EXPECT_THAT(text_line(record), HasSubstr("newer space"));
+  record.mutable_gap()->set_records(12);
+  EXPECT_THAT(text_line(record),
+              AllOf(testing::StartsWith("---"), HasSubstr("12 records gave way")));
+  record.mutable_command()->add_argv("sh");
+  record.set_cut_bytes(2048);
+  EXPECT_THAT(text_line(record), HasSubstr("sh  (2 KiB cut off)"));
+
+  pb::AuditReport report;
+  report.set_sessions(1);
+  report.set_records(2);
+  EXPECT_EQ(text_lines(report), "ok: 2 records of 1 session\n");
+  report.add_faults("a\nok");
+  EXPECT_EQ(text_lines(report), "fault: a\\x0aok\n1 fault: 2 records of 1 session\n");
 }
 
 }  // namespace
