@@ -1,11 +1,13 @@
 // The root of the supervision tree: keeps the scheduler and the node alive, and admits clients.
+#include "actors/daemon.hpp"
+
 #include <sys/socket.h>
 
-#include "actors/local_interfaces.hpp"
 #include "runtime/node/access.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/node/template_catalog.hpp"
 #include "runtime/os/link.hpp"
+#include "runtime/remote/gateway.hpp"
 
 namespace space {
 namespace {
@@ -16,8 +18,9 @@ class daemon : public actor_state {
  public:
   using interface = local_daemon;
 
-  daemon(interface::pointer self, services& shared, const access_list* access)
-      : actor_state(self, shared, "daemon"), self_(self), access_(*access) {
+  daemon(interface::pointer self, services& shared, const access_list* access,
+         remote::gateway* gateway)
+      : actor_state(self, shared, "daemon"), self_(self), access_(*access), gateway_(*gateway) {
     start_scheduler();
     start_node();
   }
@@ -29,6 +32,7 @@ class daemon : public actor_state {
             [this](const start_serving& order) {
               admin_access_ = std::make_shared<pb::AdminAccess>(order.admin_access);
               detach(accept_clients(std::move(*order.listener)));
+              gateway_.start(inside([this] { admit_remote_clients(); }));
             }};
   }
 
@@ -75,7 +79,8 @@ class daemon : public actor_state {
       co_await suspend(wait);
       os::unique_fd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
       if (socket) {
-        admit(std::move(socket));
+        auto tenant = access_.tenant_of(socket.get());
+        admit(std::move(tenant), std::move(socket));
       } else if (errno != EAGAIN && errno != ECONNABORTED) {
         log::error("cannot accept a client", {{"cause", ::strerrordesc_np(errno)}});
         co_await sleep_for(1s);
@@ -83,8 +88,11 @@ class daemon : public actor_state {
     }
   }
 
-  void admit(os::unique_fd socket) {
-    auto tenant = access_.tenant_of(socket.get());
+  void admit_remote_clients() {
+    for (auto& [tenant, socket] : gateway_.take_arrivals()) admit(tenant, std::move(socket));
+  }
+
+  void admit(result<std::string> tenant, os::unique_fd socket) {
     if (tenant && connections_of_[*tenant] >= max_connections_per_tenant) {
       tenant = fail(code::LIMIT, "you already have ", max_connections_per_tenant,
                     " connections to spaced");
@@ -107,6 +115,7 @@ class daemon : public actor_state {
 
   interface::pointer self_;
   const access_list& access_;
+  remote::gateway& gateway_;
   local_scheduler scheduler_;
   local_node node_;
   std::shared_ptr<const pb::AdminAccess> admin_access_;
@@ -116,8 +125,9 @@ class daemon : public actor_state {
 
 }  // namespace
 
-local_daemon spawn_daemon(caf::actor_system& system, services& host, const access_list& access) {
-  return spawn_actor<daemon>(system, host, &access);
+local_daemon spawn_daemon(caf::actor_system& system, services& host, const access_list& access,
+                          remote::gateway& gateway) {
+  return spawn_actor<daemon>(system, host, &access, &gateway);
 }
 
 }  // namespace space

@@ -1,7 +1,10 @@
 #include "actors/node_sessions.hpp"
 
 #include "messages/ids.hpp"
+#include "runtime/audit/journal.hpp"
+#include "runtime/egress/network_settings.hpp"
 #include "runtime/node/log.hpp"
+#include "runtime/node/quotas.hpp"
 #include "runtime/node/session_rules.hpp"
 #include "runtime/node/session_states.hpp"
 #include "runtime/os/text.hpp"
@@ -43,6 +46,10 @@ result<pb::SessionRecord> node_sessions::admit(const std::string& tenant, pb::Se
     session.set_expires_unix_ms(session.created_unix_ms() + static_cast<int64_t>(request.ttl_ms()));
     record.set_ttl_unix_ms(session.expires_unix_ms());
   }
+  const quotas allowed(host_.settings, tenant);
+  SPACE_TRY(allowed.check_sessions(with_.directory.count(tenant)));
+  SPACE_TRY(allowed.check_limits(request.limits()));
+  allowed.fit(*session.mutable_limits());
   if (with_.directory.size() >= host_.settings.sessions) {
     return fail(code::LIMIT, "this node holds at most ", host_.settings.sessions,
                 " sessions (limits.sessions in its config); remove some");
@@ -61,7 +68,12 @@ void node_sessions::launch(const pb::SessionRecord& record, const shared_sandbox
   const std::string& id = record.session().id();
   with_.directory.update(record);
   supervise(id, spawn_session(host_, self_, record, std::move(sandbox->channel), holder));
-  with_.events.publish(record.tenant(), pb::Lifecycle::CREATED, id, record.origin());
+  with_.events.publish_created(record);
+  if (const pb::Network& network = record.session().network(); network.ByteSizeLong() > 0) {
+    pb::AuditRecord granted;
+    *granted.mutable_network()->mutable_allow() = network;
+    host_.audit.add(record.tenant(), id, std::move(granted));
+  }
   publish_counts();
   log::debug("created a session", {{"session", id}, {"tenant", record.tenant()}});
 }
@@ -70,6 +82,9 @@ task<pb::Session> node_sessions::create(std::string tenant, pb::CreateSession re
                                         stream_peer holder) {
   SPACE_CO_TRY(base, with_.templates.catalog().find(tenant, request.template_name()));
   SPACE_CO_TRY(planned, plan_session(request, base, host_.settings));
+  SPACE_CO_TRY(network, egress::changed_network(tenant, planned, request.network(), {},
+                                                host_.settings, host_.vault));
+  *planned.mutable_network() = std::move(network);
   SPACE_CO_TRY(record, admit(tenant, std::move(planned), request));
   const auto sandbox = co_await give_sandbox(record);
   if (!sandbox) {
@@ -124,11 +139,15 @@ task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch reque
     co_return fail(code::LIMIT, "at most ", max_branches, " branches at once");
   const capture how{pb::Snapshot::BRANCH, request.files_only()};
   SPACE_CO_TRY(source, co_await snapshot_of(tenant, request.source(), how));
+  pb::Session planned = plan_branch(source.record.info());
+  // What its session has lost since the snapshot, a branch does not get back.
+  if (const std::string& id = source.record.info().session(); with_.directory.contains(id))
+    *planned.mutable_network() = with_.directory.at(id).session().network();
 
   std::vector<pb::SessionRecord> branches;
   result<std::vector<shared_sandbox>> sandboxes;
   while (sandboxes && branches.size() < std::max(request.count(), 1U)) {
-    auto admitted = admit(tenant, plan_branch(source.record.info()), pb::CreateSession());
+    auto admitted = admit(tenant, planned, pb::CreateSession());
     if (admitted) {
       branches.push_back(std::move(*admitted));
     } else {

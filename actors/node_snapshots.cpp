@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "runtime/node/quotas.hpp"
 #include "runtime/node/session_rules.hpp"
 #include "runtime/node/thinning.hpp"
 #include "runtime/os/text.hpp"
@@ -21,6 +22,10 @@ result<pinned_snapshot> node_snapshots::publish(snapshot_taken taken) {
   if (catalog_.count(record.tenant()) >= owner_.host.settings.snapshots) {
     return fail(code::LIMIT, "you already have ", owner_.host.settings.snapshots,
                 " snapshots (limits.snapshots in the node's config); remove some");
+  }
+  if (info.kind() == pb::Snapshot::USER) {
+    SPACE_TRY(quotas(owner_.host.settings, record.tenant())
+                  .check_snapshots(catalog_.count_kept(record.tenant())));
   }
   const pb::SnapshotRecord* parent = catalog_.head_of(sessions_.at(info.session()));
   info.set_parent(parent != nullptr ? parent->info().id() : "");

@@ -18,7 +18,7 @@ result<stream_end> node_templates::start_import(const std::string& tenant,
   request.set_name(canonical_name(request.name()));
   SPACE_TRY(check_template_name(request.name()));
   SPACE_TRY(check_defaults(request.defaults()));
-  SPACE_TRY(catalog_.check_room(tenant, request.name()));
+  SPACE_TRY(catalog_.check_room(tenant, request.name(), owner_.host.settings));
   SPACE_TRY(jobs_.check_room(tenant));
   const relay_actor job = spawn_import_job(owner_.host, self_, tenant, std::move(request), client);
   jobs_.add(tenant, job);
@@ -28,6 +28,9 @@ result<stream_end> node_templates::start_import(const std::string& tenant,
 // Publishing and collecting both run on the store's thread, so neither overtakes the other.
 task<pb::Template> node_templates::publish(template_unpacked unpacked) {
   const auto turn = co_await changes_.take_turn();
+  // Again, since imports that ran side by side may each have found room.
+  SPACE_CO_CHECK(catalog_.check_room(unpacked.record.tenant(), unpacked.record.info().name(),
+                                     owner_.host.settings));
   auto record = [&host = owner_.host, unpacked]() -> result<> {
     SPACE_TRY(host.templates.publish(unpacked.draft, unpacked.record.info().digest()));
     unpacked.ownership->keep();

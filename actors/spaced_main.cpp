@@ -10,16 +10,21 @@
 #include <filesystem>
 #include <iostream>
 
-#include "actors/local_interfaces.hpp"
+#include "actors/daemon.hpp"
 #include "actors/support/blocking.hpp"
 #include "actors/support/cluster_config.hpp"
 #include "actors/support/loop_scheduler.hpp"
 #include "runtime/backends/native_backend.hpp"
+#include "runtime/egress/engine.hpp"
 #include "runtime/launcher/id_ranges.hpp"
 #include "runtime/node/access.hpp"
 #include "runtime/node/daemon_process.hpp"
 #include "runtime/node/log.hpp"
+#include "runtime/node/private_state.hpp"
+#include "runtime/node/quotas.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/remote/gateway.hpp"
+#include "runtime/remote/tcp_port.hpp"
 
 namespace space {
 namespace {
@@ -77,7 +82,20 @@ result<os::unique_fd> catch_stop_signals() {
   return SPACE_FD(::signalfd(-1, &signals, SFD_CLOEXEC), "watch for signals");
 }
 
+/// So that each port is known, and closed to sandboxes, before anything listens on it. What fails
+/// here fails again, and is reported, when it is served.
+std::vector<os::unique_fd> reserve_ports(config& settings) {
+  std::vector<os::unique_fd> reserved;
+  auto reserve = [&reserved](endpoint& where) {
+    if (where.port == 0) reserved.push_back(remote::bind_port(where, "").value_or(os::unique_fd()));
+  };
+  reserve(settings.admin_listen);
+  if (settings.metrics_listen) reserve(*settings.metrics_listen);
+  return reserved;
+}
+
 struct doors {
+  remote::entrance remote;
   os::unique_fd listener;
   os::unique_fd stop_signals;
   int launcher_lifeline;
@@ -91,6 +109,7 @@ result<> serve(const local_daemon& daemon, services& host, const tls_identity& o
   start_serving order{std::make_shared<os::unique_fd>(std::move(open.listener)), {}};
   order.admin_access.set_host(admin.host);
   order.admin_access.set_port(SPACE_TRY(publish_daemon(daemon, admin.host, admin.port)));
+  host.egress->refuse_port(order.admin_access.port());
   order.admin_access.set_ca_certificate(of_operator.ca_certificate);
   order.admin_access.set_certificate(of_operator.certificate);
   order.admin_access.set_key(of_operator.key);
@@ -107,7 +126,13 @@ result<> serve(const local_daemon& daemon, services& host, const tls_identity& o
 }
 
 result<> run_actors(services& host, const access_list& access, doors& open) {
-  if (const auto& where = host.settings.metrics_listen) {
+  const config& settings = host.settings;
+  for (const auto& where :
+       {std::optional(settings.admin_listen), settings.metrics_listen, settings.remote_listen}) {
+    if (where) host.egress->refuse_port(where->port);
+  }
+  quotas::show_in(host.metrics);
+  if (const auto& where = settings.metrics_listen) {
     const auto served = host.metrics.serve(*where, [&host] {
       return metrics::resources{host.sandboxes.measure(""),
                                 host.templates.measure().value_or(pb::StorageUse())};
@@ -120,10 +145,13 @@ result<> run_actors(services& host, const access_list& access, doors& open) {
   schedule_on(actor_config, host.loop);
   caf::actor_system system(actor_config);
 
-  const local_daemon daemon = spawn_daemon(system, host, access);
+  std::optional<remote::gateway> gateway;
+  gateway.emplace(std::move(open.remote), host.keys, host.egress->next_loop(), host.metrics);
+  const local_daemon daemon = spawn_daemon(system, host, access, *gateway);
   auto outcome = serve(daemon, host, identities.of_operator, open);
   caf::anon_send_exit(daemon, caf::exit_reason::user_shutdown);
   system.await_all_actors_done();
+  gateway.reset();  // No sooner, or the actors would take its clients for gone and end their runs.
   host.finish();
   return outcome;
 }
@@ -147,14 +175,17 @@ result<> run(const arguments& given) {
   settings.fit_to_host(std::min(host_memory("MemTotal"), cgroups.outer_memory_limit()),
                        names.nodename);
   const access_list access(settings);
-  store kept = SPACE_TRY(store::open(SPACE_TRY(state.private_folder()) + "/state.db"));
-  doors open{SPACE_TRY(state.listen()), SPACE_TRY(catch_stop_signals()), root->lifeline()};
+  const auto kept = SPACE_TRY(private_state::open(SPACE_TRY(state.private_folder()), settings));
+  auto entrance = SPACE_TRY(remote::entrance::open(settings, state, *kept, names.nodename));
+  const auto reserved = reserve_ports(settings);
+  doors open{std::move(entrance), SPACE_TRY(state.listen()), SPACE_TRY(catch_stop_signals()),
+             root->lifeline()};
   SPACE_TRY(drop_root(launcher::first_id_of(settings.first_id, launcher::daemon_range)));
 
   event_loop loop;
   native_backend native(*root, cgroups);
   storage::template_files templates(*root);
-  services host(std::move(settings), loop, native, templates, kept);
+  services host(std::move(settings), loop, native, templates, *kept);
   return run_actors(host, access, open);
 }
 

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "runtime/node/template_catalog.hpp"
 #include "runtime/os/link.hpp"
 
 namespace space {
@@ -85,6 +86,29 @@ pb::Diagnosis diagnose(services& host, const result<pb::Template>& default_templ
             concat(served ? "http://" : "cannot listen on ", where->host, ':', where->port,
                    served ? "/metrics" : ""),
             "set metrics.listen to a free port, and restart spaced");
+  }
+  if (const auto& where = settings.remote_listen) {
+    out.add("remote clients", pb::Check::PASSED,
+            concat("tls://", where->host, ':', where->port, ", with ",
+                   settings.remote_certificate_file.empty()
+                       ? "remote-ca.pem in the state folder as SPACE_CA_FILE"
+                       : settings.remote_certificate_file),
+            "");
+  }
+  return out.diagnosis;
+}
+
+pb::Diagnosis as_shown_to(const std::string& tenant, pb::Diagnosis diagnosis) {
+  if (is_local_tenant(tenant)) return diagnosis;
+  report out;
+  for (const pb::Check& check : diagnosis.checks()) {
+    if (check.name() == "default template") {
+      *out.diagnosis.add_checks() = check;
+    } else if (check.name() != "metrics" && check.name() != "remote clients") {
+      out.add(check.name().c_str(), check.outcome(),
+              check.outcome() == pb::Check::PASSED ? "fine" : "not as it should be",
+              "ask the node's operator to run `space doctor`");
+    }
   }
   return out.diagnosis;
 }

@@ -8,4 +8,7 @@ namespace space {
 pb::Diagnosis diagnose(services& host, const result<pb::Template>& default_template,
                        bool short_of_memory);
 
+/// A remote tenant learns what works, and nothing of the host.
+pb::Diagnosis as_shown_to(const std::string& tenant, pb::Diagnosis diagnosis);
+
 }  // namespace space

@@ -17,11 +17,17 @@ std::pair<std::string, std::string> name_key(const pb::SessionRecord& record) {
 void session_directory::count(const pb::SessionRecord& record, int change) {
   const pb::Session& session = record.session();
   by_state_.at(session.state()) += change;
+  by_tenant_[record.tenant()] += change;
   for (const std::string& key :
        {session.template_digest(), session.start_snapshot(), record.origin()}) {
     needed_[key] += change;
     if (needed_[key] == 0) needed_.erase(key);
   }
+}
+
+size_t session_directory::count(const std::string& tenant) const {
+  const auto found = by_tenant_.find(tenant);
+  return found == by_tenant_.end() ? 0 : found->second;
 }
 
 result<> session_directory::add(const pb::SessionRecord& record, bool starting) {

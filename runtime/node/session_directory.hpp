@@ -27,6 +27,7 @@ class session_directory {
   const pb::SessionRecord& at(const std::string& id) const { return entries_.at(id).record; }
   size_t size() const { return entries_.size(); }
   size_t count(pb::State state) const { return by_state_.at(state); }
+  size_t count(const std::string& tenant) const;
 
   /// A template by its digest, or a snapshot that a session began from or was rolled back to.
   bool needs(const std::string& digest_or_snapshot) const {
@@ -44,6 +45,7 @@ class session_directory {
   std::map<std::string, entry> entries_;
   std::map<std::pair<std::string, std::string>, std::string> ids_by_name_;
   std::map<std::string, int> needed_;
+  std::map<std::string, size_t> by_tenant_;
   std::array<size_t, pb::State_ARRAYSIZE> by_state_{};
 };
 

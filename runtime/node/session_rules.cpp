@@ -16,19 +16,6 @@ constexpr size_t max_path_bytes = 4095;
 constexpr size_t max_defaults_bytes = mebibyte;
 constexpr size_t max_command_bytes = 2 * mebibyte;
 constexpr uint32_t least_millicpus = 10;
-constexpr uint64_t longest_ms = uint64_t{36'500} * 86'400'000;
-
-result<> check_name(std::string_view what, const std::string& name, std::string_view punctuation) {
-  const std::string alphanumeric = "abcdefghijklmnopqrstuvwxyz0123456789";
-  if (name.empty() || name.size() > max_name_bytes ||
-      alphanumeric.find(name[0]) == std::string::npos ||
-      name.find_first_not_of(concat(alphanumeric, punctuation)) != std::string::npos) {
-    return fail(code::INVALID, "the ", what, " name ", in_quotes(name), " must be 1 to ",
-                max_name_bytes, " letters, digits or any of ", punctuation,
-                " and start with a letter or digit");
-  }
-  return {};
-}
 
 result<> check_text(std::string_view what, const std::string& text, size_t most) {
   if (text.size() > most) return fail(code::LIMIT, what, " is longer than ", most, " bytes");
@@ -86,6 +73,18 @@ pb::Defaults layered(const pb::Defaults& of_template, const pb::Defaults& asked)
 }  // namespace
 
 std::string canonical_name(std::string_view typed) { return lower_case(trim(typed)); }
+
+result<> check_name(std::string_view what, const std::string& name, std::string_view punctuation) {
+  const std::string alphanumeric = "abcdefghijklmnopqrstuvwxyz0123456789";
+  if (name.empty() || name.size() > max_name_bytes ||
+      alphanumeric.find(name[0]) == std::string::npos ||
+      name.find_first_not_of(concat(alphanumeric, punctuation)) != std::string::npos) {
+    return fail(code::INVALID, "the ", what, " name ", in_quotes(name), " must be 1 to ",
+                max_name_bytes, " letters, digits or any of ", punctuation,
+                " and start with a letter or digit");
+  }
+  return {};
+}
 
 result<> check_template_name(const std::string& canonical) {
   if (canonical.starts_with("sha256:")) {
@@ -172,6 +171,7 @@ pb::Session plan_branch(const pb::Snapshot& source) {
   *session.mutable_limits() = parent.limits();
   session.set_auto_memory(parent.auto_memory());
   *session.mutable_defaults() = parent.defaults();
+  *session.mutable_network() = parent.network();
   session.set_start_snapshot(source.id());
   session.set_is_branch(true);
   return session;

@@ -10,6 +10,7 @@ constexpr uint64_t least_memory = 4 * mebibyte;
 constexpr uint64_t least_disk = mebibyte;
 constexpr uint32_t most_processes = 1'000'000;
 constexpr size_t session_id_digits = 12;
+constexpr uint64_t longest_ms = uint64_t{36'500} * 86'400'000;
 
 /// Checks the request, and fills in all of a session but its id and its times.
 result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Template& base,
@@ -27,6 +28,7 @@ result<> check_defaults(const pb::Defaults& defaults);
 /// A name as it is stored and compared: trimmed, and in lower case.
 std::string canonical_name(std::string_view typed);
 
+result<> check_name(std::string_view what, const std::string& name, std::string_view punctuation);
 result<> check_template_name(const std::string& canonical);
 
 bool has_labels(const pb::Session& session, const pb::ListSessions& filter);

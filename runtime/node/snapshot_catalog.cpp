@@ -27,6 +27,8 @@ void snapshot_catalog::add(const pb::SnapshotRecord& record) {
   const pb::Snapshot& info = record.info();
   records_[info.id()] = record;
   by_tenant_[record.tenant()].insert(info.id());
+  if (info.kind() == pb::Snapshot::USER && !record.removed())
+    kept_by_tenant_[record.tenant()].insert(info.id());
   by_session_[info.session()].insert(info.id());
   by_parent_[info.parent()].insert(info.id());
   by_template_[info.settings().template_digest()].insert(info.id());
@@ -34,12 +36,16 @@ void snapshot_catalog::add(const pb::SnapshotRecord& record) {
   ++by_kind_.at(info.kind());
 }
 
-void snapshot_catalog::hide(const std::string& id) { records_.at(id).set_removed(true); }
+void snapshot_catalog::hide(const std::string& id) {
+  records_.at(id).set_removed(true);
+  unlist(kept_by_tenant_, records_.at(id).tenant(), id);
+}
 
 std::vector<pb::SnapshotRecord> snapshot_catalog::erase(const std::string& id) {
   const pb::SnapshotRecord record = std::move(records_.extract(id).mapped());
   const pb::Snapshot& info = record.info();
   unlist(by_tenant_, record.tenant(), id);
+  unlist(kept_by_tenant_, record.tenant(), id);
   unlist(by_session_, info.session(), id);
   unlist(by_parent_, info.parent(), id);
   unlist(by_template_, info.settings().template_digest(), id);
@@ -137,6 +143,10 @@ pb::SnapshotList snapshot_catalog::history(const std::string& tenant, const std:
   if (const pb::SnapshotRecord* visible = nearest_shown(head))
     listed.set_head(visible->info().id());
   return listed;
+}
+
+size_t snapshot_catalog::count_kept(const std::string& tenant) const {
+  return entries_of(kept_by_tenant_, tenant).size();
 }
 
 size_t snapshot_catalog::count(const std::string& tenant) const {

@@ -46,6 +46,9 @@ class snapshot_catalog {
   size_t count(const std::string& tenant) const;
   size_t count(pb::Snapshot::Kind kind) const { return by_kind_.at(kind); }
 
+  /// Those that the tenant took on purpose and has not removed.
+  size_t count_kept(const std::string& tenant) const;
+
  private:
   using ids = std::set<std::string>;
   using index = std::map<std::string, ids>;
@@ -56,6 +59,7 @@ class snapshot_catalog {
 
   std::map<std::string, pb::SnapshotRecord> records_;
   index by_tenant_;
+  index kept_by_tenant_;
   index by_session_;
   index by_parent_;
   index by_template_;

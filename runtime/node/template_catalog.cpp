@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/node/quotas.hpp"
 #include "runtime/node/session_rules.hpp"
 #include "runtime/os/text.hpp"
 
@@ -43,13 +44,13 @@ pb::TemplateList template_catalog::list(const std::string& tenant) const {
   return listed;
 }
 
-result<> template_catalog::check_room(const std::string& tenant, const std::string& name) const {
+result<> template_catalog::check_room(const std::string& tenant, const std::string& name,
+                                      const config& node) const {
   constexpr size_t max_per_tenant = 1000;
   const auto own = by_tenant_.find(tenant);
-  if (own == by_tenant_.end() || own->second.size() < max_per_tenant ||
-      own->second.contains(name)) {
-    return {};
-  }
+  if (own == by_tenant_.end() || own->second.contains(name)) return {};
+  SPACE_TRY(quotas(node, tenant).check_templates(own->second.size()));
+  if (own->second.size() < max_per_tenant) return {};
   return fail(code::LIMIT, "you already have ", max_per_tenant, " templates");
 }
 

@@ -3,12 +3,17 @@
 #include <map>
 
 #include "messages/cluster.pb.h"
-#include "messages/result.hpp"
+#include "runtime/node/config.hpp"
 
 namespace space {
 
 /// The tenant whose templates are everyone's.
 inline const std::string operator_tenant = "root";
+
+/// A user of the node's own socket. All others come by API key.
+inline bool is_local_tenant(const std::string& tenant) {
+  return tenant == operator_tenant || tenant.starts_with("uid:");
+}
 
 /// The names of templates, and who sees which.
 class template_catalog {
@@ -20,7 +25,7 @@ class template_catalog {
   result<pb::Template> find_own(const std::string& tenant, std::string_view name) const;
 
   pb::TemplateList list(const std::string& tenant) const;
-  result<> check_room(const std::string& tenant, const std::string& name) const;
+  result<> check_room(const std::string& tenant, const std::string& name, const config& node) const;
   bool has_digest(const std::string& digest) const;
 
   /// Returns the digest that the name had before, if any.
