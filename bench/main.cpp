@@ -31,6 +31,10 @@ constexpr auto rows = std::to_array<row>({
     {"rolling", rolling_row},
     {"output", output_row},
     {"copy", copy_row},
+    {"https", https_row},
+    {"download", download_row},
+    {"connections", connections_row},
+    {"remote", remote_row},
     {"sustained", sustained_row},
 });
 
@@ -56,7 +60,8 @@ result<int> bench_main(const cli::invocation& call) {
   std::vector<std::string> names;
   line.flag("--short", chosen.is_short, "Fewer samples and smaller loads, for tuning");
   line.option("--rootfs", "TARBALL", rootfs, "Use this in place of the default template");
-  line.option("--without", "PEER,...", without, "Leave out docker, runc, runsc or bubblewrap");
+  line.option("--without", "PEER,...", without,
+              "Leave out docker, runc, runsc, bubblewrap or squid");
   line.more_arguments(names);
   SPACE_TRY(line.parse());
   for (const std::string& name : names) {
@@ -68,7 +73,7 @@ result<int> bench_main(const cli::invocation& call) {
     for (const std::string_view peer : split(list, ", ")) chosen.peers_left_out.emplace(peer);
   }
   chosen.work_folder = SPACE_TRY(from_bench_run("BENCH_WORK"));
-  chosen.peer_script = SPACE_TRY(from_bench_run("BENCH_PEERS"));
+  chosen.script_folder = SPACE_TRY(from_bench_run("BENCH_SCRIPTS"));
   chosen.rootfs_tarball = rootfs ? *rootfs : SPACE_TRY(from_bench_run("BENCH_ROOTFS"));
 
   testbed bed(chosen);

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "runtime/os/files.hpp"
+#include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 
 namespace space::bench {
@@ -49,6 +50,15 @@ result<> wait_for(pid_t child, const std::string& name) {
 }
 
 result<> run(const program& argv) { return wait_for(SPACE_TRY(spawn(argv)), argv[0]); }
+
+result<std::string> output_of(const program& argv) {
+  os::pipe_ends pipe = SPACE_TRY(os::make_pipe());
+  const pid_t child = SPACE_TRY(spawn(argv, pipe.write.get()));
+  pipe.write.reset();
+  const std::string output = SPACE_TRY(os::read_all(pipe.read.get(), mebibyte));
+  SPACE_TRY(wait_for(child, argv[0]));
+  return std::string(trim(output));
+}
 
 result<> run_and_drain(const program& argv, uint64_t expected_bytes) {
   os::pipe_ends pipe = SPACE_TRY(os::make_pipe());

@@ -30,6 +30,9 @@ result<> wait_for(pid_t child, const std::string& name);
 
 result<> run(const program& argv);
 
+/// Without the space around it.
+result<std::string> output_of(const program& argv);
+
 /// Reads the program's output from a pipe, and fails unless there is exactly that much.
 result<> run_and_drain(const program& argv, uint64_t expected_bytes);
 

@@ -25,4 +25,10 @@ result<> fanout_row(testbed& bed);
 
 result<> rolling_row(testbed& bed);
 
+result<> https_row(testbed& bed);
+result<> download_row(testbed& bed);
+result<> connections_row(testbed& bed);
+
+result<> remote_row(testbed& bed);
+
 }  // namespace space::bench

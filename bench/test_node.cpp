@@ -116,6 +116,11 @@ std::string test_node::address() const { return concat("unix:", state_folder_, "
 
 result<seconds> test_node::cpu_time() const { return cpu_time_with_helpers(pid_); }
 
+result<uint64_t> test_node::memory_bytes() const {
+  const std::string status = SPACE_TRY(os::read_file(AT_FDCWD, concat("/proc/", pid_, "/status")));
+  return SPACE_TRY(metric(status, "RssAnon")) * kibibyte;
+}
+
 result<os::unique_fd> test_node::open_pool() const {
   const std::vector<pid_t> launchers = SPACE_TRY(helpers_of(pid_));
   if (launchers.empty()) return fail(code::NOT_FOUND, "spaced has no launcher");

@@ -31,6 +31,9 @@ class test_node {
   /// Of spaced and the launcher's processes.
   result<seconds> cpu_time() const;
 
+  /// Of spaced alone: what is resident and is not a file's.
+  result<uint64_t> memory_bytes() const;
+
   /// Until only the warm pool's sandboxes and the listed snapshots are left, and btrfs has cleaned
   /// up after the others.
   result<> wait_for_clean_up() const;

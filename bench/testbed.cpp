@@ -3,9 +3,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "runtime/os/files.hpp"
 #include "runtime/os/text.hpp"
-#include "runtime/os/units.hpp"
 
 namespace space::bench {
 
@@ -27,15 +25,10 @@ result<std::unique_ptr<test_node>> testbed::another_node(const std::string& name
 }
 
 result<program> testbed::peer(const std::string& name) {
-  if (settings_.peers_left_out.contains(name.substr(0, name.find('-')))) return program();
+  if (leaves_out(name.substr(0, name.find('-')))) return program();
   if (!peers_.contains(name)) {
-    os::pipe_ends pipe = SPACE_TRY(os::make_pipe());
-    const pid_t script = SPACE_TRY(
-        spawn({settings_.peer_script, name, settings_.work_folder, settings_.rootfs_tarball},
-              pipe.write.get()));
-    pipe.write.reset();
-    const std::string lines = SPACE_TRY(os::read_all(pipe.read.get(), mebibyte));
-    SPACE_TRY(wait_for(script, "the set-up of " + name));
+    const std::string lines = SPACE_TRY(
+        output_of({script("peers"), name, settings_.work_folder, settings_.rootfs_tarball}));
     for (const std::string_view word : split(lines, "\n")) peers_[name].emplace_back(word);
   }
   return peers_[name];

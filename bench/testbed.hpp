@@ -10,7 +10,7 @@ namespace space::bench {
 struct settings {
   std::string work_folder;
   std::string rootfs_tarball;
-  std::string peer_script;
+  std::string script_folder;
   bool is_short = false;
   std::set<std::string> peers_left_out;
 };
@@ -23,11 +23,19 @@ class testbed {
   bool is_short() const { return settings_.is_short; }
   std::string path(std::string_view name) const { return concat(settings_.work_folder, '/', name); }
 
+  std::string script(std::string_view name) const {
+    return concat(settings_.script_folder, '/', name);
+  }
+  bool leaves_out(const std::string& peer) const { return settings_.peers_left_out.contains(peer); }
+
   /// With the default config. `space` talks to it.
   result<test_node*> node();
   result<std::unique_ptr<test_node>> another_node(const std::string& name,
                                                   const std::string& config);
   program space() const { return {binaries_ + "/space"}; }
+  program space_at(const std::string& address) const {
+    return program{"/usr/bin/env", "SPACE_ADDR=" + address} + space();
+  }
 
   /// How the peer that bench/peers calls `name` is started. Empty if it is left out.
   result<program> peer(const std::string& name);
