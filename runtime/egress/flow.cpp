@@ -41,6 +41,7 @@ flow::~flow() {
 }
 
 task<> flow::run() {
+  co_await home.yield();  // A flood of new connections waits its turn too.
   is_denied_ = way()->handled == handling::denied;
   task<> serving = way()->handled == handling::opaque ? serve_opaque() : serve_inspected();
   co_await serving;
@@ -66,6 +67,7 @@ void flow::end() {
 }
 
 void flow::reconsider() {
+  if (!way_) return;  // It has yet to begin.
   const auto now = way();
   if (is_still_allowed ? is_still_allowed(*now) : is_denied_ || now->handled != handling::denied)
     return;
@@ -130,13 +132,18 @@ task<> flow::serve_opaque() {
     co_return {};
   }
   if (*dialled) far = std::move(**dialled);
-  std::optional<refusal> refused;
   if (!far) {
     refused = dialled->error();
   } else if (!is_still_allowed(*way())) {
     refused = {"it was revoked while it was being opened", ""};
   } else {
     refused = audit_allowed(traffic(pb::Traffic::ALLOWED, &by));
+  }
+  if (refused && is_likely_http(target)) {
+    far.reset();
+    is_still_allowed = nullptr;
+    is_denied_ = true;
+    co_return co_await serve_inspected();
   }
   if (refused) {
     reset_with(*refused);
@@ -172,7 +179,7 @@ task<bool> flow::accept_tls() {
                        " on a connection to ", target.text()),
                 ""});
   } else if (is_denied_) {
-    reset_with(now->refuse(!hello_.needs_http2 && is_likely_http(target)));
+    reset_with(refused.value_or(now->refuse(!hello_.needs_http2 && is_likely_http(target))));
   } else if (hello_.needs_http2) {
     reset_with(now->needs_opaque(
         "the client needs HTTP/2 or another protocol, and inspection speaks HTTP/1.1"));
@@ -198,7 +205,7 @@ task<> flow::serve_inspected() {
   }
   const bool may_be_http = heard != opening::other && is_likely_http(target);
   if (is_denied_) {
-    reset_with(way()->refuse(may_be_http));
+    reset_with(refused.value_or(way()->refuse(may_be_http)));
   } else if (heard != opening::nothing && !may_be_http) {
     reset_with(way()->needs_opaque("it does not speak HTTP/1.1"));
   }

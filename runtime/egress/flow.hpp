@@ -35,6 +35,9 @@ class flow {
   std::optional<wire> near;
   std::unique_ptr<upstream> far;
 
+  /// Set if it was to be opaque, and its address was refused.
+  std::optional<refusal> refused;
+
   /// Set while a request is under way.
   std::function<bool(const passage&)> is_still_allowed;
 

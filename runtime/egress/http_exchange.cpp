@@ -90,7 +90,8 @@ task<http_exchange::ending> http_exchange::relay_response(bool may_upgrade) {
     if (head.ends_with_connection && !asked.keeps_alive && !head.is_http10 && is_sent_ &&
         head.find(field::connection) == nullptr && !std::exchange(server_is_closed_, true))
       co_await server_.end_output();
-    body_relay body(server_, response, client_, {out->is_chunked, out->inflates, scrubbed_});
+    body_relay body(server_, response, client_,
+                    {out->is_chunked, out->inflates, scrubbed_, out->part});
     const result<> relayed = co_await body.run();
     if (!relayed || (head.ends_with_connection && !server_.ended_cleanly())) {
       if (relayed) ends_with_connection = false;  // Only the lack of a close_notify is passed on.

@@ -30,6 +30,10 @@ field kind_of(http::field known, std::string_view name) {
       return field::content_encoding;
     case http::field::content_length:
       return field::content_length;
+    case http::field::content_range:
+      return field::content_range;
+    case http::field::range:
+      return field::range;
     case http::field::host:
       return field::host;
     case http::field::proxy_authorization:
@@ -229,6 +233,11 @@ result<std::string_view> http_parser::read_body(std::string_view& input) {
     if (used == 0 && input.size() > max_head_bytes)
       return too_long("a chunk's line or the trailer");
     if (used == 0) break;
+    const std::string_view last_lines =
+        is_request_ && !trailers_.empty() ? input.substr(0, used) : "";
+    if (last_lines.find("\n ") != std::string_view::npos ||
+        last_lines.find("\n\t") != std::string_view::npos)
+      return fail(code::PROTOCOL, "a line of its trailer is folded");
     input.remove_prefix(used);
   }
   return piece_;

@@ -19,10 +19,12 @@ enum class field {
   connection,  // Keep-Alive and Proxy-Connection too.
   content_encoding,
   content_length,
+  content_range,
   host,
   method_override,
   path_override,
   proxy_authorization,
+  range,
   transfer_encoding,
   upgrade,
   websocket_extensions,

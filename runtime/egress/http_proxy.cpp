@@ -38,6 +38,7 @@ class request_handler {
     can_repeat_ = request_.is_done() && (facts_.method == "GET" || facts_.method == "HEAD");
     if (const auto elsewhere = check_authority(request_.head(), flow_.target))
       co_return co_await deny(*elsewhere);
+    if (flow_.refused) co_return co_await deny(*flow_.refused, false);
     if (flow_.far && !flow_.far->line.is_quiet()) flow_.far.reset();
     if (!flow_.far && can_repeat_) flow_.far = flow_.home.take_idle(flow_.target, facts_.is_tls);
     co_return co_await decide();
@@ -116,10 +117,10 @@ class request_handler {
 
     wire& server = flow_.far->line;
     const bool was_used = std::exchange(flow_.far->is_used, true);
-    http_exchange exchange(client_, request_, server, way.scrubbed);
+    http_exchange exchange(client_, request_, server, way.scrubbed());
     const ending ended = (co_await exchange.run(out)).value_or(ending::cut_off);
     if (!was_used && facts_.is_tls) flow_.home.remember_session(flow_.target, server.tls());
-    if (ended == ending::upgraded) co_await tunnel(way.scrubbed);
+    if (ended == ending::upgraded) co_await tunnel(way.scrubbed());
     flow_.is_still_allowed = nullptr;
     if (!exchange.server_can_go_on) flow_.far.reset();
 
@@ -174,14 +175,14 @@ class request_handler {
     co_return co_await finish(goes_on);
   }
 
-  task<bool> deny(const refusal& why) {
+  task<bool> deny(const refusal& why, bool goes_on = true) {
     flow_.session.deny(traffic(pb::Traffic::DENIED), why);
     return answer(
         "403 Forbidden",
         concat(
             "SPACE denied ", description(), "\nreason: ", why.reason, '\n',
             why.rule.empty() ? "" : concat("to allow it: --allow ", shell_quoted(why.rule), '\n')),
-        true);
+        goes_on);
   }
 
   task<bool> reject(const std::string& cause) {

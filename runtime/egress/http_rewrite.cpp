@@ -76,6 +76,31 @@ bool may_upgrade(const message_head& request, bool is_scrubbed) {
                               [&](const char* start) { return begins_with(protocol, start); });
 }
 
+std::optional<byte_range> range_of(const message_head& request) {
+  const header* range = request.find(field::range);
+  return range == nullptr ? std::nullopt : byte_range::parse(range->value);
+}
+
+/// What a header becomes on its way to a host whose responses are scrubbed. Nothing drops it.
+std::optional<std::string> for_scrubbing(const header& given, const message_head& request,
+                                         const needles& scrubbed) {
+  if (given.kind == field::accept_encoding) return "identity";
+  if (given.kind != field::range) return std::nullopt;
+  if (lower_case(given.value).find("bytes") == std::string::npos) return std::string(given.value);
+  const auto range = &given == request.find(field::range) ? range_of(request) : std::nullopt;
+  return range ? std::optional(range->widened(scrubbed.longest())) : std::nullopt;
+}
+
+result<std::optional<byte_range::answer>> narrowing_of(const message_head& response,
+                                                       const message_head& request) {
+  const auto range = response.status == 206 ? range_of(request) : std::nullopt;
+  if (!range) return std::nullopt;
+  const header* given = response.find(field::content_range);
+  const auto narrowed = range->within(given == nullptr ? "" : given->value);
+  if (narrowed) return narrowed;
+  return fail(code::PROTOCOL, "its Content-Range is malformed");
+}
+
 result<bool> must_inflate(const message_head& response) {
   std::string codings;
   for (const header& each : response.headers) {
@@ -129,8 +154,8 @@ std::optional<refusal> check_authority(const message_head& request, const destin
 outgoing_request rewrite_request(const message_head& request, const passage& way,
                                  std::span<const shared_secret> secrets,
                                  const std::string* proxy_lines) {
-  const bool is_scrubbed = way.scrubbed != nullptr;
-  outgoing_request out{.may_upgrade = may_upgrade(request, is_scrubbed)};
+  const auto scrubbed = way.scrubbed();
+  outgoing_request out{.may_upgrade = may_upgrade(request, scrubbed != nullptr)};
   std::string& head = out.head;
   head.reserve(usual_head_bytes);
   head.append(request.method).append(" ");
@@ -138,19 +163,22 @@ outgoing_request rewrite_request(const message_head& request, const passage& way
   head.append(local_target(request)).append(request.is_http10 ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
   if (request.find(field::host) == nullptr)
     add_line(head, "Host", way.target.has_web_port() ? way.target.host : way.target.text());
-  for (const auto& [kind, name, value] : request.headers) {
+  for (const header& each : request.headers) {
+    const auto& [kind, name, value] = each;
     if (kind == field::connection || (kind == field::upgrade && !out.may_upgrade) ||
-        (kind == field::proxy_authorization && proxy_lines != nullptr) ||
-        (kind == field::websocket_extensions && is_scrubbed))
+        (kind == field::proxy_authorization && proxy_lines != nullptr))
       continue;
+    if (scrubbed && (kind == field::accept_encoding || kind == field::range ||
+                     kind == field::websocket_extensions)) {
+      if (const auto changed = for_scrubbing(each, request, *scrubbed))
+        add_line(head, name, *changed);
+      continue;
+    }
     const bool takes_secrets =
         (kind == field::other || kind == field::authorization) && head.size() < 2 * max_head_bytes;
     const auto swapped =
         takes_secrets ? header_with_secrets(value, secrets, out.secrets_used) : std::nullopt;
-    add_line(head, name,
-             swapped                                         ? *swapped
-             : kind == field::accept_encoding && is_scrubbed ? "identity"
-                                                             : value);
+    add_line(head, name, swapped ? *swapped : value);
   }
   if (proxy_lines != nullptr) head += *proxy_lines;
   if (out.may_upgrade) {
@@ -166,6 +194,11 @@ result<outgoing_response> rewrite_response(const message_head& response, bool ha
                                            const message_head& request, const needles* scrubbed) {
   outgoing_response out;
   out.inflates = scrubbed != nullptr && has_body && SPACE_TRY(must_inflate(response));
+  const auto narrowed =
+      scrubbed != nullptr ? SPACE_TRY(narrowing_of(response, request)) : std::nullopt;
+  if (narrowed && out.inflates)
+    return fail(code::UNSUPPORTED, "a part of a compressed body cannot be checked for secrets");
+  if (narrowed) out.part = narrowed->part;
   out.is_chunked = has_body && (response.is_chunked || out.inflates) && !request.is_http10 &&
                    !response.is_http10;
   const bool keeps_framing = !has_body || (!out.inflates && out.is_chunked == response.is_chunked);
@@ -174,20 +207,27 @@ result<outgoing_response> rewrite_response(const message_head& response, bool ha
 
   std::string& head = out.head;
   head.reserve(usual_head_bytes);
-  head.append(response.is_http10 ? "HTTP/1.0 " : "HTTP/1.1 ")
-      .append(std::to_string(response.status));
-  head.append(" ").append(response.reason).append("\r\n");
+  head.append(response.is_http10 ? "HTTP/1.0 " : "HTTP/1.1 ");
+  head.append(out.part.size == 0 ? "416 Range Not Satisfiable"
+                                 : concat(response.status, ' ', response.reason))
+      .append("\r\n");
   const header* framing = nullptr;
   for (const header& each : response.headers) {
     if (each.kind == field::content_length || each.kind == field::transfer_encoding) {
       framing = &each;
+    } else if (each.kind == field::content_range && narrowed) {
+      add_line(head, each.name, narrowed->content_range);
     } else if (each.kind != field::connection &&
                !(each.kind == field::content_encoding && out.inflates)) {
       add_line(head, each.name, each.value);
     }
   }
   if (scrubbed != nullptr) scrubbed->blank_out(head);
-  if (keeps_framing && framing != nullptr) add_line(head, framing->name, framing->value);
+  if (keeps_framing && framing != nullptr) {
+    const bool is_shortened = narrowed && framing->kind == field::content_length;
+    add_line(head, framing->name,
+             is_shortened ? concat(out.part.size) : std::string(framing->value));
+  }
   if (!keeps_framing && out.is_chunked) add_line(head, "Transfer-Encoding", "chunked");
   if (response.status == 101) add_line(head, "Connection", "Upgrade");
   if (response.status >= 200)

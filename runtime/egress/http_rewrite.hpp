@@ -1,6 +1,7 @@
 // The heads that the proxy sends in place of those that it reads. Pure.
 #pragma once
 
+#include "runtime/egress/byte_range.hpp"
 #include "runtime/egress/http_parser.hpp"
 #include "runtime/egress/policy.hpp"
 
@@ -30,6 +31,7 @@ struct outgoing_response {
   bool inflates = false;
   bool is_chunked = false;
   bool keeps_alive = false;
+  excerpt part;
 };
 
 /// Fails if the body would have to be scrubbed and cannot be.

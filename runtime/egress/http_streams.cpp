@@ -61,6 +61,9 @@ void body_relay::write_decoded(std::string_view piece) {
 }
 
 void body_relay::write_framed(std::string_view piece) {
+  const size_t skipped = std::min<uint64_t>(how_.part.skipped, piece.size());
+  piece = piece.substr(skipped, how_.part.size);
+  how_.part = {how_.part.skipped - skipped, how_.part.size - piece.size()};
   if (piece.empty()) return;
   if (!how_.is_chunked) return to_.write(piece);
   std::array<char, 2 * sizeof(size_t)> digits{};

@@ -1,6 +1,7 @@
 // HTTP messages on wires.
 #pragma once
 
+#include "runtime/egress/byte_range.hpp"
 #include "runtime/egress/http_parser.hpp"
 #include "runtime/egress/inflater.hpp"
 #include "runtime/egress/scrubber.hpp"
@@ -18,6 +19,7 @@ class body_relay {
     bool is_chunked = false;
     bool inflates = false;
     std::shared_ptr<const needles> scrubbed;
+    excerpt part;
   };
 
   body_relay(wire& from, http_parser& message, wire& to, const treatment& how);

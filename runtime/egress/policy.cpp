@@ -1,6 +1,7 @@
 #include "runtime/egress/policy.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace space::egress {
 namespace {
@@ -21,26 +22,19 @@ std::string valid_or_none(const std::string& text) {
   return parsed ? parsed->text : "";
 }
 
-void add_values(const secrets::secret& kept, std::vector<std::string>& values) {
-  if (std::ranges::count(values, kept.value) > 0) return;
-  values.push_back(kept.value);
-  values.insert(values.end(), kept.former_values.begin(), kept.former_values.end());
-}
-
 }  // namespace
 
 passage::passage(const permissions& all, destination to)
     : target(std::move(to)), purpose(all.purpose), ceiling_(all.ceiling), lapsed_(all.lapsed) {
-  std::vector<std::string> values;
   for (const grant& each : all.grants) {
     if (each.rule.covers(target)) grants_.push_back(each);
     // On any of its host's ports: an echo need not come back where the secret went in.
-    if (each.secret && each.rule.names(target.host)) add_values(*each.secret, values);
+    if (each.secret && each.rule.names(target.host)) hidden_.push_back(each.secret);
   }
   for (const shared_secret& former : all.former_secrets) {
     if (std::ranges::any_of(former->hosts,
                             [&](const rule& each) { return each.names(target.host); }))
-      add_values(*former, values);
+      hidden_.push_back(former);
   }
   if (grants_.empty()) return;
   std::ranges::stable_partition(grants_, is_exact);
@@ -56,7 +50,19 @@ passage::passage(const permissions& all, destination to)
       return each.rule.scheme == scheme::web || (!inspects && is_inspected(each));
     });
   }
-  if (inspects && !values.empty()) scrubbed = std::make_shared<needles>(values);
+}
+
+std::shared_ptr<const needles> passage::scrubbed() const {
+  std::call_once(needles_made_, [this] {
+    std::set<std::string> values;
+    for (const shared_secret& each : hidden_) {
+      values.insert(each->value);
+      values.insert(each->former_values.begin(), each->former_values.end());
+    }
+    if (!values.empty())
+      needles_ = std::make_shared<needles>(std::vector(values.begin(), values.end()));
+  });
+  return needles_;
 }
 
 std::string passage::http_rule() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 
 #include "runtime/egress/address.hpp"
@@ -78,10 +79,12 @@ class passage {
 
   bool has_secret(const std::string& name) const;
 
+  /// Null if responses need no scrubbing. Made on first use, which is not on the actors' thread.
+  std::shared_ptr<const needles> scrubbed() const;
+
   const destination target;
   const std::string purpose;
   handling handled = handling::denied;
-  std::shared_ptr<const needles> scrubbed;  // Null if responses need no scrubbing.
 
  private:
   std::string http_rule() const;
@@ -89,6 +92,9 @@ class passage {
   std::vector<grant> grants_;  // Exact names first.
   ceiling ceiling_;
   std::string lapsed_;
+  std::vector<shared_secret> hidden_;
+  mutable std::once_flag needles_made_;
+  mutable std::shared_ptr<const needles> needles_;
 };
 
 }  // namespace space::egress

@@ -118,6 +118,12 @@ void needles::add(std::string text) {
   spellings_.push_back({std::move(text), alphabet});
 }
 
+size_t needles::longest() const {
+  size_t size = 0;
+  for (const spelling& each : spellings_) size = std::max(size, each.text.size());
+  return size;
+}
+
 std::vector<needles::match> needles::find_all(std::string_view text) const {
   std::vector<match> found;
   for (size_t at = 0; at + sample_bytes <= text.size(); at += stride_) {

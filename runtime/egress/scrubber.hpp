@@ -14,7 +14,7 @@ class needles {
  public:
   explicit needles(std::span<const std::string> secrets);
 
-  bool empty() const { return spellings_.empty(); }
+  size_t longest() const;
 
   struct match {
     size_t start;

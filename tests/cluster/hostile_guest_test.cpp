@@ -9,6 +9,7 @@
 #include "runtime/egress/scope.hpp"
 #include "runtime/node/private_state.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/os/link.hpp"
 #include "runtime/os/socket.hpp"
 #include "tests/unit/support.hpp"
 
@@ -155,6 +156,18 @@ TEST_F(hostile_guest, ThatOverstatesALengthIsCutOff) {
   const pb::Error why = next_end().error();
   EXPECT_EQ(why.code(), code::SANDBOX_LOST);
   EXPECT_THAT(why.message(), HasSubstr("4294967295 bytes"));
+  expect_neighbour_answers();
+}
+
+TEST_F(hostile_guest, ThatPilesUpSocketsIsCutOff) {
+  os::link passing(os::unique_fd(::dup(hostile.socket.get())), multiplexer::role::acceptor);
+  passing.outgoing().written(passing.outgoing().queued_bytes());  // It has said hello.
+  for (size_t count = 0; count < 3 * os::link::max_attached; ++count) {
+    passing.attach(os::make_socket_pair(SOCK_STREAM).value().ours);
+    passing.outgoing().push(event_frame(1, pb::Event()));
+    passing.flush();
+  }
+  EXPECT_THAT(next_end().error().message(), HasSubstr("sockets with no frame"));
   expect_neighbour_answers();
 }
 
