@@ -14,9 +14,13 @@ cached() {
   shift
   if [[ ! -e $path ]]; then
     mkdir -p "$cache"
-    rm -rf "$path.new"
-    "$@" "$path.new" >&2
-    mv "$path.new" "$path"
+    (
+      flock 9 # One at a time, as apt wants. It may have been made meanwhile.
+      [[ ! -e $path ]] || exit 0
+      rm -rf "$path.new"
+      "$@" "$path.new" >&2
+      mv "$path.new" "$path"
+    ) 9>"$cache/lock"
   fi
   echo "$path"
 }
@@ -45,10 +49,30 @@ unpack_package() {
   rm "$folder"/*.deb
 }
 
+# For PATH.
+servers_path() {
+  local nginx fcgiwrap postgresql
+  nginx=$(cached nginx unpack_package nginx)
+  fcgiwrap=$(cached fcgiwrap unpack_package fcgiwrap)
+  postgresql=$(cached postgresql unpack_package postgresql-15)
+  echo "$nginx/usr/sbin:$fcgiwrap/usr/sbin:$postgresql/usr/lib/postgresql/15/bin"
+}
+
 promtool_folder() {
   local folder
   folder=$(cached prometheus unpack_package prometheus)
   echo "$folder/usr/bin"
+}
+
+npm_install() {
+  command -v npm >/dev/null || "$repository/config/install-packages" npm
+  npm install --global --ignore-scripts --no-audit --no-fund --prefix "$2" "$1"
+}
+
+# An npm prefix. The package's own install script runs later, in a sandbox.
+agent_folder() {
+  local version=2.1.358
+  cached "claude-code-$version" npm_install "@anthropic-ai/claude-code@$version"
 }
 
 kernel_folder() { cached kernel unpack_package linux-image-cloud-amd64; }

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from harness import images, wire
+from harness.authority import Authority
 from harness.disk import Disk
+from harness.network import Internet, Network
 from harness.node import Node
 from harness.terminal import Terminal
 
@@ -22,6 +24,8 @@ def pytest_addoption(parser):
     parser.addoption("--bin", type=Path, default=built, help="the folder of the binaries")
     parser.addoption("--backend", default="native", help="the backend of every session")
     parser.addoption("--rootfs", type=Path, help="a tarball from `make-template default`")
+    parser.addoption("--dev-rootfs", type=Path, help="a tarball from this folder's recipe")
+    parser.addoption("--agent", type=Path, help="an npm prefix with Claude Code in it")
 
 
 def pytest_runtest_setup(item):
@@ -58,12 +62,19 @@ def binaries(public_folder, pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def running_node(public_folder, binaries, pytestconfig):
+def authority(public_folder):
+    """Every node trusts it, and no other."""
+    return Authority(public_folder)
+
+
+@pytest.fixture(scope="session")
+def running_node(public_folder, binaries, authority, pytestconfig):
     @contextlib.contextmanager
     def run(config, rootfs=None, disk=None):
         folder = Path(tempfile.mkdtemp(prefix="node-", dir=public_folder))
         folder.chmod(0o755)
-        node = Node(folder, binaries, pytestconfig.option.backend, config, disk)
+        node = Node(folder, binaries, pytestconfig.option.backend, config, authority, disk)
+        node.has_python = bool(rootfs)
         node.start()
         try:
             source, stdin = (rootfs.resolve(), b"") if rootfs else ("-", images.busybox())
@@ -84,12 +95,31 @@ def shared_node(running_node, pytestconfig):
 @pytest.fixture
 def node(shared_node, request):
     """The node that most tests share. Its default template is --rootfs, or else BusyBox."""
+    yield from _lend(shared_node, request)
+
+
+@pytest.fixture(scope="session")
+def dev_node(running_node, pytestconfig):
+    tarball = pytestconfig.option.dev_rootfs or pytest.skip("needs --dev-rootfs")
+    with running_node({}, tarball) as node:
+        yield node
+
+
+@pytest.fixture
+def dev(dev_node, request):
+    """The command line of a node whose default template is `dev`, with Java and psql."""
+    for node in _lend(dev_node, request):
+        yield node.space
+
+
+def _lend(shared_node, request):
     request.node.stash.setdefault(NODES, []).append(shared_node)
     yield shared_node
     survived = shared_node.is_running()
     if not survived:
         shared_node.start()
     shared_node.remove_sessions()
+    shared_node.remove_secrets()
     for name in shared_node.space.template_names() - {"default"}:
         shared_node.space("template", "rm", name).text()
     assert survived, "spaced died"
@@ -100,8 +130,8 @@ def start_node(running_node, request):
     """Starts a node for this test alone, with a config and a BusyBox template."""
     with contextlib.ExitStack() as stack:
 
-        def start(config=None, disk=None):
-            node = stack.enter_context(running_node(config or {}, disk=disk))
+        def start(config=None, disk=None, rootfs=None):
+            node = stack.enter_context(running_node(config or {}, rootfs, disk))
             request.node.stash.setdefault(NODES, []).append(node)
             return node
 
@@ -127,12 +157,29 @@ def session(space):
     return space.create()
 
 
+@pytest.fixture(scope="session")
+def rootfs(pytestconfig):
+    return pytestconfig.option.rootfs or pytest.skip("needs --rootfs")
+
+
 @pytest.fixture
-def debian(space, pytestconfig):
+def debian(rootfs, space):
     """A session that has Python, git and sudo."""
-    if not pytestconfig.option.rootfs:
-        pytest.skip("needs --rootfs")
     return space.create()
+
+
+@pytest.fixture(scope="session")
+def internet(public_folder):
+    if not Disk.is_private():
+        pytest.skip("needs the namespaces of tests/isolated")
+    with contextlib.closing(Internet(public_folder)) as made:
+        yield made
+
+
+@pytest.fixture
+def net(internet, authority, public_folder):
+    with contextlib.closing(Network(internet, authority, public_folder)) as made:
+        yield made
 
 
 @pytest.fixture

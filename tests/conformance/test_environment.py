@@ -15,6 +15,9 @@ def environment(result):
 def test_the_default_environment_is_small_and_fixed(space):
     found = environment(space("run", "--", "env", env={"FROM_THE_CLIENT": "1", "TERM": "xterm"}))
     assert "/usr/bin" in found.pop("PATH").split(":")
+    trust = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "HTTPLIB2_CA_CERTS"]
+    assert {found.pop(name) for name in trust} == {"/etc/space/ca-bundle.pem"}
+    assert found.pop("NODE_EXTRA_CA_CERTS") == found.pop("DENO_CERT") == "/etc/space/ca.pem"
     assert found == {"HOME": "/root", "USER": "root", "LOGNAME": "root", "LANG": "C.UTF-8"}
 
 

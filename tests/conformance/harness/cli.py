@@ -71,6 +71,12 @@ class Cli:
     def create(self, *options):
         return Session(self, self("create", *options).text())
 
+    def set_secret(self, name, value, *hosts):
+        """On the shared node, it is removed when the test ends."""
+        self.node.secret_owners.add(self)
+        options = (word for host in hosts for word in ("--host", host))
+        self("secret", "set", name, *options, stdin=value.encode()).text()
+
     def session_ids(self, *options):
         return {session["id"] for session in self.json("ls", *options)}
 

@@ -38,6 +38,29 @@ def resident_bytes(pid):
     return int(process(pid).status["VmRSS"].split()[0]) * 1024
 
 
+def writable_memory(found):
+    parts = []
+    with (found.folder / "mem").open("rb", buffering=0) as memory:
+        for line in (found.folder / "maps").read_text().splitlines():
+            span, modes = line.split()[:2]
+            if modes.startswith("rw"):
+                start, end = (int(edge, 16) for edge in span.split("-"))
+                parts.append(os.pread(memory.fileno(), end - start, start))
+    return b"".join(parts)
+
+
+def listening_ports(pid):
+    """Its TCP ports."""
+    sockets = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            sockets.add(os.readlink(link))
+    tables = (Path(f"/proc/{pid}/net", name).read_text() for name in ["tcp", "tcp6"])
+    rows = (line.split() for table in tables for line in table.splitlines()[1:])
+    own = (row for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets)
+    return {int(row[1].partition(":")[2], 16) for row in own}
+
+
 def guest_of(session):
     """The PID 1 of a native sandbox."""
     namespace = session.exec("readlink", "/proc/self/ns/pid").text()

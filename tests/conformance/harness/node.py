@@ -24,7 +24,7 @@ def free_port():
 
 
 class Node:
-    def __init__(self, folder, binaries, backend, config, disk=None):
+    def __init__(self, folder, binaries, backend, config, authority, disk=None):
         """`config` maps keys such as "warm_pool.max" to values. The state goes on `disk`."""
         self.folder = folder
         self.bin = binaries
@@ -34,9 +34,16 @@ class Node:
         self.config = folder / "spaced.toml"
         self.log = folder / "spaced.log"
         self.metrics_port = free_port()
+        self.environment = {
+            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+            "PLANTED": PLANTED,
+            "SSL_CERT_FILE": str(authority.file),
+        }
         self.space = Cli(self)
         self.clients = []
         self.tenants = {0}
+        self.secret_owners = set()
+        self.has_python = False
         self.daemon = None
         self.other_cgroups = host.daemon_cgroups()
         settings = {
@@ -56,7 +63,7 @@ class Node:
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "PLANTED": PLANTED},
+                env=self.environment,
                 pass_fds=[descriptor.fileno()],
                 start_new_session=True,
             )
@@ -121,6 +128,12 @@ class Node:
             eventually(lambda space=space: _remove_all(space, "ls"), "the sessions to go")
             eventually(lambda space=space: _remove_all(space, "history"), "the snapshots to go")
         self.clients.clear()
+
+    def remove_secrets(self):
+        while self.secret_owners:
+            space = self.secret_owners.pop()
+            for secret in space.json("secret", "ls"):
+                space("secret", "rm", secret["name"]).text()
 
     def assert_pool_empties(self):
         """Removes all that a user can, after which nothing may keep a subvolume."""

@@ -6,7 +6,7 @@ import select
 import struct
 import termios
 
-from .waiting import PATIENCE
+from .waiting import PATIENCE, eventually
 
 
 class Terminal:
@@ -47,3 +47,14 @@ class Terminal:
             self.unread += os.read(self.master, 65536)
         before, _, self.unread = self.unread.partition(text)
         return before
+
+    def wait(self, client):
+        """Reads on, so that the client can finish, and returns its status."""
+
+        def has_ended():
+            while select.select([self.master], [], [], 0)[0]:
+                self.unread += os.read(self.master, 65536)
+            return client.poll() is not None
+
+        eventually(has_ended, "the client to end")
+        return client.returncode

@@ -1,0 +1,21 @@
+"""Usage: open_many COUNT HOST PORT BYTES-IN-HEX
+
+Opens that many connections, sends the bytes on each and reads nothing. Holds them until its input
+ends.
+"""
+
+import contextlib
+import resource
+import socket
+import sys
+
+count, host, port, data = sys.argv[1:]
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+address = (socket.gethostbyname(host), int(port))
+held = []
+for _ in range(int(count)):
+    with contextlib.suppress(ConnectionError):
+        held.append(socket.create_connection(address))
+        held[-1].send(bytes.fromhex(data))
+print("ready", flush=True)
+sys.stdin.read()
