@@ -8,6 +8,7 @@ namespace {
 
 const char* operation_of(const pb::Request& request) {
   const pb::GuestRequest& call = request.session_call().request();
+  if (call.exec().transfer().direction() == pb::Transfer::CONNECT) return "port";
   if (call.has_exec()) return call.exec().has_transfer() ? "copy" : "exec";
   if (call.has_attach()) return "attach";
   if (call.has_list_processes()) return "ps";
@@ -22,6 +23,8 @@ const char* operation_of(const pb::Request& request) {
   if (request.has_branch()) return "branch";
   if (request.has_read_snapshot()) return "read_snapshot";
   if (request.has_subscribe()) return "events";
+  if (request.has_change_network()) return "change_network";
+  if (request.has_read_audit()) return "audit";
   if (!request.has_change_state()) return "other";
   if (request.change_state().state() == pb::RUNNING) return "resume";
   return request.change_state().state() == pb::PAUSED ? "pause" : "suspend";

@@ -51,6 +51,7 @@ class engine {
   verifier outward;
   std::optional<upstream_proxy> proxy;
   workers lookups{32};
+  std::atomic<size_t> idle_upstreams = 0;
 
   struct {
     std::atomic<uint64_t> allowed, denied, failed, secret_uses, sent_bytes, received_bytes;

@@ -7,9 +7,10 @@ namespace space::egress {
 namespace {
 
 constexpr size_t max_running_lookups = 4;
-constexpr size_t max_idle = 32;
+constexpr size_t max_idle = 64;
+constexpr size_t max_idle_of_node = 1024;
 constexpr size_t max_sessions = 32;
-constexpr auto idle_time = std::chrono::seconds(2);  // Servers commonly wait five.
+constexpr auto idle_time = std::chrono::seconds(15);
 
 }  // namespace
 
@@ -51,8 +52,12 @@ void shard::start_lookups() {
 }
 
 void shard::put_idle(const destination& target, std::unique_ptr<upstream> idle) {
-  if (!idle->line.is_quiet()) return;
-  idle_.push_front({target, std::move(idle), std::chrono::steady_clock::now()});
+  if (node_.idle_upstreams >= max_idle_of_node || !idle->line.is_quiet()) return;
+  ++node_.idle_upstreams;
+  idle_.push_front({target,
+                    std::move(idle),
+                    std::chrono::steady_clock::now(),
+                    {&node_.idle_upstreams, [](auto* count) { --*count; }}});
   if (idle_.size() > max_idle) idle_.pop_back();
   if (!idle_timer_is_set_) close_idle_later();
 }

@@ -55,6 +55,7 @@ class shard : public lane {
     destination target;
     std::unique_ptr<upstream> connection;
     steady_time since;
+    owned<std::atomic<size_t>> counted;
   };
 
   void start_lookups();

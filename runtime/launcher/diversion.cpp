@@ -25,6 +25,8 @@ namespace {
 constexpr uint16_t dns_port =
     53;  // For both sockets, since no server of the workload will want it.
 constexpr int loopback_index = 1;
+// The host's own choice may pace its packets, which only wastes time on loopback.
+constexpr const char* congestion_control = "reno";
 constexpr const char* table_name = "space";
 constexpr const char* chain_name = "outbound";
 
@@ -80,6 +82,9 @@ result<> route_to_loopback() {
                                     .rtm_type = RTN_UNICAST});
   ::mnl_attr_put_u32(route, RTA_OIF, loopback_index);
   ::mnl_attr_put_u32(route, RTA_PREFSRC, own);
+  nlattr* metrics = ::mnl_attr_nest_start(route, RTA_METRICS);
+  ::mnl_attr_put_strz(route, RTAX_CC_ALGO, congestion_control);
+  ::mnl_attr_nest_end(route, metrics);
   return batch.send(NETLINK_ROUTE, "set up the loopback interface");
 }
 
@@ -173,6 +178,8 @@ result<guest_sockets> divert_network() {
   guest_sockets made{SPACE_TRY(bound_socket(SOCK_DGRAM)), SPACE_TRY(bound_socket(SOCK_STREAM))};
   const int outbound = made.outbound.get();
   os::tune_tcp(outbound);
+  ::setsockopt(outbound, IPPROTO_TCP, TCP_CONGESTION, congestion_control,
+               std::strlen(congestion_control));
   os::set_option(outbound, IPPROTO_TCP, TCP_NOTSENT_LOWAT, max_unsent_bytes);
   SPACE_SYS(os::set_option(outbound, IPPROTO_IP, IP_TRANSPARENT, 1), "accept any address");
   SPACE_SYS(::listen(outbound, SOMAXCONN), "listen for outbound connections");
