@@ -85,6 +85,10 @@ result<std::vector<std::string>> compose_rules(const std::vector<std::string>& h
     }
     for (const std::string& typed : paths) {
       const std::string path = SPACE_TRY(parse_name(typed, "--path"));
+      if (path == "/" && verbs.empty())
+        return fail(code::INVALID,
+                    "--path / is ambiguous: give '/*' for every path, or add --method for the "
+                    "front page alone");
       rules.push_back(with_methods(verbs, concat(host, path.starts_with('/') ? "" : "/", path)));
     }
   }

@@ -29,6 +29,12 @@ class denial_list {
     }
   }
 
+  void withdraw_guess(const std::string& destination) {
+    std::erase_if(denials_, [&](const pb::Denial& had) {
+      return had.count() == 0 && had.destination() == destination;
+    });
+  }
+
   void report_in(pb::Exit& exit) const {
     for (const pb::Denial& each : denials_)
       (*exit.add_denials() = each).set_count(std::max<uint64_t>(each.count(), 1));

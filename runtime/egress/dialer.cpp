@@ -1,7 +1,7 @@
 #include "runtime/egress/dialer.hpp"
 
 #include "runtime/egress/http_streams.hpp"
-#include "runtime/egress/resolver.hpp"
+#include "runtime/os/tcp.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space::egress {
@@ -10,6 +10,42 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto patience = 30s;  // For each step.
+
+result<os::unique_fd> begin_connecting(const address& place, uint16_t port) {
+  sockaddr_in v4{.sin_family = AF_INET, .sin_port = htons(port)};
+  sockaddr_in6 v6{.sin6_family = AF_INET6, .sin6_port = htons(port)};
+  std::memcpy(&v4.sin_addr, std::span(place.octets).last(sizeof v4.sin_addr).data(),
+              sizeof v4.sin_addr);
+  std::memcpy(&v6.sin6_addr, place.octets.data(), sizeof v6.sin6_addr);
+  const auto* where =
+      place.is_v4() ? reinterpret_cast<sockaddr*>(&v4) : reinterpret_cast<sockaddr*>(&v6);
+  os::unique_fd socket = SPACE_FD(
+      ::socket(where->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
+  os::tune_tcp(socket.get());
+  if (::connect(socket.get(), where, place.is_v4() ? sizeof v4 : sizeof v6) != 0 &&
+      errno != EINPROGRESS)
+    return fail(code::INTERRUPTED, ::strerrordesc_np(errno));
+  return socket;
+}
+
+/// A resolver that has not answered `asked_for` after it was asked counts as knowing nothing.
+task<std::vector<located>> locate(engine& node, lane& home, resolver::asker from,
+                                  destination target, std::chrono::seconds asked_for) {
+  const auto done = std::make_shared<parking>();
+  const auto asked = node.names.ask(from, target.host, home.remote_waker(done));
+  const steady_time began = std::chrono::steady_clock::now();
+  while (!asked->is_done) {
+    const steady_time now = std::chrono::steady_clock::now();
+    if (asked->started.load() < now - asked_for)
+      co_return fail(code::NOT_FOUND, "the node's resolver does not answer for ", target.host);
+    if (now - began > 2 * patience)
+      co_return fail(code::LIMIT, "too many slow names are being resolved");
+    co_await in_time(home, 500ms, until_happened(*done));
+  }
+  SPACE_CO_TRY(places, asked->found);
+  for (located& each : places) each.is_reserved = node.is_refused_port(target.port);
+  co_return places;
+}
 
 task<std::unique_ptr<upstream>> connect_to_any(shard& home, std::vector<located> places,
                                                uint16_t port) {
@@ -46,9 +82,11 @@ task<> open_tunnel(wire& line, const upstream_proxy& proxy, const destination& t
                  in_quotes(answer.head().reason));
 }
 
-task<std::unique_ptr<upstream>> connect_through(const upstream_proxy& proxy, shard& home,
+task<std::unique_ptr<upstream>> connect_through(engine& node, shard& home,
                                                 const destination& target, speaks protocol) {
-  SPACE_CO_TRY(places, co_await in_time(home, patience, home.locate(proxy.place)));
+  const upstream_proxy& proxy = *node.proxy;
+  const resolver::asker node_itself;
+  SPACE_CO_TRY(places, co_await locate(node, home, node_itself, proxy.place, patience));
   SPACE_CO_TRY(made, co_await connect_to_any(home, places, proxy.place.port));
   // Proxies commonly allow CONNECT only to port 443.
   made->wants_absolute_urls = protocol == speaks::http;
@@ -78,8 +116,9 @@ task<tl::expected<std::unique_ptr<upstream>, refusal>> dial(engine& node, shard&
   const destination& target = way.target;
   bool is_proxied = node.proxy && node.proxy->serves(target.host);
   // Behind a proxy, the node may well have no resolver.
-  const auto found = co_await in_time(home, is_proxied ? 2s : patience, home.locate(target));
-  if (!found && !is_proxied) co_return failure(found.error());
+  const auto found = co_await locate(node, home, home.owner, target, is_proxied ? 2s : patience);
+  if (!found && !(is_proxied && found.error().code == code::NOT_FOUND))
+    co_return failure(found.error());
 
   std::vector<located> allowed;
   std::optional<refusal> refused;
@@ -92,9 +131,9 @@ task<tl::expected<std::unique_ptr<upstream>, refusal>> dial(engine& node, shard&
   // A proxy picks the address itself, so there all must be allowed.
   if (refused && (allowed.empty() || is_proxied)) co_return outcome(tl::unexpect, *refused);
 
-  task<std::unique_ptr<upstream>> connecting =
-      is_proxied ? connect_through(*node.proxy, home, target, protocol)
-                 : connect_to_any(home, allowed, target.port);
+  task<std::unique_ptr<upstream>> connecting = is_proxied
+                                                   ? connect_through(node, home, target, protocol)
+                                                   : connect_to_any(home, allowed, target.port);
   auto made = co_await connecting;
   if (!made)
     co_return is_proxied ? within(made.error(), "the node's proxy") : failure(made.error());

@@ -37,7 +37,7 @@ engine::engine(const config& with, private_state& opened, metrics& shown, size_t
 engine::~engine() { finish(); }
 
 void engine::finish() {
-  lookups.finish();
+  names.finish();
   for (const auto& each : loops_) {
     if (!each->thread.joinable()) continue;
     each->loop.post([&loop = each->loop] { loop.stop(); });

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "messages/cluster.pb.h"
+#include "runtime/egress/resolver.hpp"
 #include "runtime/egress/tls.hpp"
 #include "runtime/egress/upstream_proxy.hpp"
 #include "runtime/node/event_loop.hpp"
@@ -50,7 +51,7 @@ class engine {
   impersonator inward;
   verifier outward;
   std::optional<upstream_proxy> proxy;
-  workers lookups{32};
+  resolver names;
   std::atomic<size_t> idle_upstreams = 0;
 
   struct {

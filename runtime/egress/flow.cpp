@@ -155,13 +155,21 @@ task<> flow::serve_opaque() {
 
 // ---- Inspected, or denied in the client's own protocol ----
 
-/// A client that waits for its server to speak first is no HTTP client.
+/// Pools connect ahead of need, but a client that stays silent may be waiting for a greeting.
 task<flow::opening> flow::listen() {
-  const auto patience =
-      is_likely_http(target) ? (is_denied_ ? 5s : 300s) : (is_denied_ ? 300ms : 10s);
-  const auto first = co_await in_time(home, patience, near->read());
-  if (!first)
-    co_return first.error().system_error == ETIMEDOUT ? opening::silence : opening::nothing;
+  const bool may_await_server = !is_likely_http(target);
+  const auto soon = is_denied_ ? (may_await_server ? 300ms : 5s) : 1s;
+  const auto is_silent = [](const auto& heard) {
+    return !heard && heard.error().system_error == ETIMEDOUT;
+  };
+  auto first = co_await in_time(home, soon, near->read());
+  if (is_silent(first) && !is_denied_) {
+    if (may_await_server)
+      session.explain(target, way()->needs_opaque("it waits for its server to speak first"), true);
+    first = co_await in_time(home, may_await_server ? 60s : 300s, near->read());
+    if (first && !first->empty()) session.withdraw_guess(target);
+  }
+  if (!first) co_return is_silent(first) ? opening::silence : opening::nothing;
   if (first->empty()) co_return opening::nothing;
   near->keep(*first);
   if (first->front() == tls_handshake && near->tls() == nullptr) co_return opening::tls;
@@ -169,8 +177,12 @@ task<flow::opening> flow::listen() {
 }
 
 task<bool> flow::accept_tls() {
+  constexpr size_t max_handshakes = 256;  // OpenSSL allots each whatever its hello claims to need.
+  while (home.handshakes >= max_handshakes) co_await home.sleep_for(50ms);
+  const share counted(home.handshakes, 1);
   SPACE_CO_TRY(accepting, session.node.inward.accept(hello_));
-  const result<> secured = co_await near->start_tls(std::move(accepting));
+  task<> handshake = near->start_tls(std::move(accepting));
+  const result<> secured = co_await in_time(home, 60s, std::move(handshake));
   if (secured) co_return true;
   const auto now = way();
   const bool is_distrust = secured.error().message.find(" alert ") != std::string::npos;
@@ -206,7 +218,7 @@ task<> flow::serve_inspected() {
   const bool may_be_http = heard != opening::other && is_likely_http(target);
   if (is_denied_) {
     reset_with(refused.value_or(way()->refuse(may_be_http)));
-  } else if (heard != opening::nothing && !may_be_http) {
+  } else if (heard == opening::other) {
     reset_with(way()->needs_opaque("it does not speak HTTP/1.1"));
   }
   co_return {};

@@ -65,7 +65,9 @@ task<http_exchange::ending> http_exchange::relay_response(bool may_upgrade) {
     const result<bool> has_head = co_await read_head(server_, response);
     if (!has_head.value_or(false)) {
       problem = has_head ? "it hung up" : has_head.error().message;
-      co_return server_.read_bytes == read_before ? ending::unanswered : ending::bad_response;
+      const bool has_spoken = server_.read_bytes > read_before ||
+                              (!has_head && has_head.error().code == code::PROTOCOL);
+      co_return has_spoken ? ending::bad_response : ending::unanswered;
     }
     const message_head& head = response.head();
     auto out = rewrite_response(head, !response.is_done(), asked, scrubbed_.get());

@@ -69,6 +69,7 @@ class http_parser {
   result<std::string_view> read_body(std::string_view& input);
 
   bool is_done() const;
+  size_t head_bytes() const { return text_.size() + head_.headers.size() * sizeof(header); }
   const message_head& head() const { return head_; }
 
   /// Whole lines, once it is done.

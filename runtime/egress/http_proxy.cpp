@@ -33,6 +33,7 @@ class request_handler {
     if (!has_head && has_head.error().code != code::INTERRUPTED)
       co_return co_await reject(has_head.error().message);
     if (!has_head.value_or(false)) co_return false;
+    held_.set(request_.head_bytes());
     facts_ = facts_of(request_.head(), client_.tls() != nullptr);
     // It may go on a connection that is closing, since nothing is lost by sending it again.
     can_repeat_ = request_.is_done() && (facts_.method == "GET" || facts_.method == "HEAD");
@@ -60,8 +61,9 @@ class request_handler {
         flow_.far = std::move(**dialled);
         continue;
       }
-      const outgoing_request out =
-          rewrite_request(request_.head(), *way, approved->secrets, proxy_lines());
+      const auto scrubbed = needles_for(*way);
+      const outgoing_request out = rewrite_request(request_.head(), flow_.target, approved->secrets,
+                                                   scrubbed.get(), proxy_lines());
       if (const shared_secret stale = first_stale(*approved, out)) {
         const result<> refreshed = co_await refresh(stale->name);
         if (!refreshed)
@@ -69,14 +71,22 @@ class request_handler {
               *approved->by, concat("the secret ", stale->name, ": ", refreshed.error().message));
         continue;
       }
+      held_.set(request_.head_bytes() + out.head.size());
       must_repeat_ = false;
-      const result<bool> goes_on = co_await forward(*way, *approved->by, out);
+      const result<bool> goes_on = co_await forward(*approved->by, out, scrubbed);
       if (!must_repeat_) co_return goes_on;
     }
   }
 
   const std::string* proxy_lines() const {
     return flow_.far->wants_absolute_urls ? &flow_.session.node.proxy->authorization : nullptr;
+  }
+
+  std::shared_ptr<const needles> needles_for(const passage& way) const {
+    if (proxy_lines() == nullptr || proxy_lines()->empty()) return way.scrubbed;
+    auto all = std::make_shared<needles>(flow_.session.node.proxy->credentials);
+    if (way.scrubbed) all->include(*way.scrubbed);
+    return all;
   }
 
   shared_secret first_stale(const approval& approved, const outgoing_request& out) const {
@@ -103,7 +113,8 @@ class request_handler {
     co_return *outcome;
   }
 
-  task<bool> forward(const passage& way, const grant& by, const outgoing_request& out) {
+  task<bool> forward(const grant& by, const outgoing_request& out,
+                     std::shared_ptr<const needles> scrubbed) {
     pb::Traffic allowed = traffic(pb::Traffic::ALLOWED, &by);
     for (const std::string& name : out.secrets_used) allowed.add_secrets(name);
     if (const auto unrecorded = flow_.audit_allowed(std::move(allowed)))
@@ -117,12 +128,12 @@ class request_handler {
 
     wire& server = flow_.far->line;
     const bool was_used = std::exchange(flow_.far->is_used, true);
-    http_exchange exchange(client_, request_, server, way.scrubbed());
+    http_exchange exchange(client_, request_, server, scrubbed);
     const ending ended = (co_await exchange.run(out)).value_or(ending::cut_off);
     if (!was_used && facts_.is_tls) flow_.home.remember_session(flow_.target, server.tls());
-    if (ended == ending::upgraded) co_await tunnel(way.scrubbed());
+    if (ended == ending::upgraded) co_await tunnel(scrubbed);
     flow_.is_still_allowed = nullptr;
-    if (!exchange.server_can_go_on) flow_.far.reset();
+    exchange.server_can_go_on ? server.watch_input() : flow_.far.reset();
 
     if (ended == ending::answered) co_return co_await finish(exchange.client_can_go_on);
     if (ended == ending::bad_request) co_return co_await reject(exchange.problem);
@@ -199,6 +210,8 @@ class request_handler {
     pb::Traffic failed = traffic(pb::Traffic::FAILED, &by);
     failed.set_reason(cause);
     flow_.session.record(std::move(failed));
+    if (cause.find(" alert ") != std::string::npos)  // Such as for a client's certificate.
+      flow_.session.explain(flow_.target, flow_.way()->needs_opaque(cause));
     return answer("502 Bad Gateway",
                   concat("SPACE could not carry out ", description(), "\nreason: ", cause, '\n'),
                   true);
@@ -207,6 +220,7 @@ class request_handler {
   flow& flow_;
   wire& client_;
   http_parser request_{http_parser::reads::request};
+  share held_{flow_.home.held_bytes};
   http_request facts_;
   bool can_repeat_ = false;
   bool must_repeat_ = false;

@@ -151,25 +151,24 @@ std::optional<refusal> check_authority(const message_head& request, const destin
   return std::nullopt;
 }
 
-outgoing_request rewrite_request(const message_head& request, const passage& way,
-                                 std::span<const shared_secret> secrets,
+outgoing_request rewrite_request(const message_head& request, const destination& target,
+                                 std::span<const shared_secret> secrets, const needles* scrubbed,
                                  const std::string* proxy_lines) {
-  const auto scrubbed = way.scrubbed();
   outgoing_request out{.may_upgrade = may_upgrade(request, scrubbed != nullptr)};
   std::string& head = out.head;
   head.reserve(usual_head_bytes);
   head.append(request.method).append(" ");
-  if (proxy_lines != nullptr) head.append("http://").append(way.target.text());
+  if (proxy_lines != nullptr) head.append("http://").append(target.text());
   head.append(local_target(request)).append(request.is_http10 ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
   if (request.find(field::host) == nullptr)
-    add_line(head, "Host", way.target.has_web_port() ? way.target.host : way.target.text());
+    add_line(head, "Host", target.has_web_port() ? target.host : target.text());
   for (const header& each : request.headers) {
     const auto& [kind, name, value] = each;
     if (kind == field::connection || (kind == field::upgrade && !out.may_upgrade) ||
         (kind == field::proxy_authorization && proxy_lines != nullptr))
       continue;
-    if (scrubbed && (kind == field::accept_encoding || kind == field::range ||
-                     kind == field::websocket_extensions)) {
+    if (scrubbed != nullptr && (kind == field::accept_encoding || kind == field::range ||
+                                kind == field::websocket_extensions)) {
       if (const auto changed = for_scrubbing(each, request, *scrubbed))
         add_line(head, name, *changed);
       continue;

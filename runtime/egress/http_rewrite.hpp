@@ -22,8 +22,8 @@ struct outgoing_request {
 };
 
 /// `proxy_lines` are given for a proxy that wants an absolute URL.
-outgoing_request rewrite_request(const message_head& request, const passage& way,
-                                 std::span<const shared_secret> secrets,
+outgoing_request rewrite_request(const message_head& request, const destination& target,
+                                 std::span<const shared_secret> secrets, const needles* scrubbed,
                                  const std::string* proxy_lines);
 
 struct outgoing_response {

@@ -6,10 +6,16 @@
 namespace space::egress {
 
 task<bool> read_head(wire& from, http_parser& message) {
+  constexpr size_t modest_head_bytes = 16 << 10;
   for (;;) {
     SPACE_CO_TRY(arrived, co_await from.read());
     if (arrived.empty()) co_return false;
+    const size_t at_hand = arrived.size();
     SPACE_CO_TRY(is_whole, message.read_head(arrived));
+    if (from.home.is_crowded() &&
+        (is_whole ? at_hand - arrived.size() : at_hand) > modest_head_bytes)
+      co_return fail(code::LIMIT,
+                     "the head is large, and the sandbox's other connections hold much memory");
     from.keep(arrived, !is_whole);
     if (is_whole) co_return true;
   }
@@ -50,8 +56,19 @@ task<> body_relay::flush() {
 }
 
 result<> body_relay::take(std::string_view arrived) {
-  for (std::string_view piece; !(piece = SPACE_TRY(message_.read_body(arrived))).empty();)
-    inflater_ ? inflater_->add(piece) : write_decoded(piece);
+  constexpr size_t max_pieces = 16;  // More are joined, since each costs the scrubber a search.
+  std::string joined;
+  size_t count = 0;
+  for (std::string_view piece; !(piece = SPACE_TRY(message_.read_body(arrived))).empty();) {
+    if (inflater_) {
+      inflater_->add(piece);
+    } else if (how_.scrubbed && ++count > max_pieces) {
+      joined += piece;
+    } else {
+      write_decoded(piece);
+    }
+  }
+  if (!joined.empty()) write_decoded(joined);
   from_.keep(arrived, !message_.is_done());
   return {};
 }

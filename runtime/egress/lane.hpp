@@ -29,6 +29,11 @@ struct parking {
   };
 };
 
+inline task<> until_happened(parking& place) {
+  co_await parking::wait(place);
+  co_return {};
+}
+
 /// The work of one party, such as a sandbox, on one thread. Lanes take turns of about a
 /// millisecond, so thousands of busy connections in one delay another no more than one would.
 /// Make it with make_shared, and use it only on its loop's thread.
@@ -43,7 +48,11 @@ class lane : public std::enable_shared_from_this<lane> {
   task<> yield();
   task<> sleep_for(std::chrono::milliseconds time);
 
+  /// Its connections hold much memory, and so each may take only a little more.
+  bool is_crowded() const { return held_bytes > 16 << 20; }
+
   event_loop& loop;
+  size_t held_bytes = 0;
 
  private:
   void wake(std::shared_ptr<parking> place);
@@ -51,6 +60,21 @@ class lane : public std::enable_shared_from_this<lane> {
 
   std::deque<std::shared_ptr<parking>> ready_;
   bool turn_is_due_ = false;
+};
+
+/// One part of a sum, for as long as it lives.
+class share {
+ public:
+  explicit share(size_t& sum, size_t amount = 0) : sum_(sum) { set(amount); }
+  ~share() { set(0); }
+  share(const share&) = delete;
+  share& operator=(const share&) = delete;
+
+  void set(size_t amount) { sum_ = sum_ - std::exchange(amount_, amount) + amount; }
+
+ private:
+  size_t& sum_;
+  size_t amount_ = 0;
 };
 
 /// For tasks that have been started.

@@ -1,7 +1,6 @@
 #include "runtime/egress/policy.hpp"
 
 #include <algorithm>
-#include <set>
 
 namespace space::egress {
 namespace {
@@ -9,6 +8,8 @@ namespace {
 bool is_exact(const grant& given) {
   return !given.rule.is_wildcard() && given.rule.scheme != scheme::web;
 }
+
+bool carries_secret(const grant* given) { return given->secret != nullptr; }
 
 bool admits(const rule& given, const http_request& request) {
   return given.admits(request.is_tls, request.method, request.path) &&
@@ -24,45 +25,32 @@ std::string valid_or_none(const std::string& text) {
 
 }  // namespace
 
-passage::passage(const permissions& all, destination to)
-    : target(std::move(to)), purpose(all.purpose), ceiling_(all.ceiling), lapsed_(all.lapsed) {
-  for (const grant& each : all.grants) {
-    if (each.rule.covers(target)) grants_.push_back(each);
+passage::passage(std::shared_ptr<const permissions> all, destination to)
+    : target(std::move(to)), all_(std::move(all)) {
+  needles hidden;
+  const auto names_target = [this](const rule& each) { return each.names(target.host); };
+  for (const grant& each : all_->grants) {
+    if (each.rule.covers(target)) grants_.push_back(&each);
     // On any of its host's ports: an echo need not come back where the secret went in.
-    if (each.secret && each.rule.names(target.host)) hidden_.push_back(each.secret);
+    if (each.secret && names_target(each.rule)) hidden.include(each.secret->spellings);
   }
-  for (const shared_secret& former : all.former_secrets) {
-    if (std::ranges::any_of(former->hosts,
-                            [&](const rule& each) { return each.names(target.host); }))
-      hidden_.push_back(former);
+  for (const shared_secret& former : all_->former_secrets) {
+    if (std::ranges::any_of(former->hosts, names_target)) hidden.include(former->spellings);
   }
+  if (!hidden.empty()) scrubbed = std::make_shared<needles>(std::move(hidden));
   if (grants_.empty()) return;
-  std::ranges::stable_partition(grants_, is_exact);
+  std::ranges::stable_partition(grants_, [](const grant* each) { return is_exact(*each); });
 
   const auto has = [this](auto condition) { return std::ranges::any_of(grants_, condition); };
-  const auto is_inspected = [](const grant& each) { return each.rule.is_inspected(); };
-  const auto is_tcp = [](const grant& each) { return each.rule.scheme == scheme::tcp; };
-  const bool carries_secret = has([](const grant& each) { return each.secret != nullptr; });
-  const bool inspects = carries_secret || (has(is_inspected) && !has(is_tcp));
+  const auto is_inspected = [](const grant* each) { return each->rule.is_inspected(); };
+  const auto is_tcp = [](const grant* each) { return each->rule.scheme == scheme::tcp; };
+  const bool inspects = has(carries_secret) || (has(is_inspected) && !has(is_tcp));
   handled = inspects ? handling::inspected : handling::opaque;
   if (has(is_inspected) || has(is_tcp)) {
-    std::erase_if(grants_, [&](const grant& each) {
-      return each.rule.scheme == scheme::web || (!inspects && is_inspected(each));
+    std::erase_if(grants_, [&](const grant* each) {
+      return each->rule.scheme == scheme::web || (!inspects && is_inspected(each));
     });
   }
-}
-
-std::shared_ptr<const needles> passage::scrubbed() const {
-  std::call_once(needles_made_, [this] {
-    std::set<std::string> values;
-    for (const shared_secret& each : hidden_) {
-      values.insert(each->value);
-      values.insert(each->former_values.begin(), each->former_values.end());
-    }
-    if (!values.empty())
-      needles_ = std::make_shared<needles>(std::vector(values.begin(), values.end()));
-  });
-  return needles_;
 }
 
 std::string passage::http_rule() const {
@@ -78,32 +66,31 @@ refusal passage::refuse(bool is_http) const {
   if (literal && stand_ins.contains(*literal))
     return {"that address stood for a name that the sandbox has forgotten; look it up again", ""};
   if (const auto beyond = literal ? check(grant(), {*literal}) : std::nullopt) return *beyond;
-  return {"no rule allows it" + lapsed_, rule};
+  return {"no rule allows it" + all_->lapsed, rule};
 }
 
 refusal passage::needs_opaque(std::string_view cause) const {
-  const auto bound =
-      std::ranges::find_if(grants_, [](const grant& each) { return each.secret != nullptr; });
+  const auto bound = std::ranges::find_if(grants_, carries_secret);
   if (bound == grants_.end()) return {std::string(cause), valid_or_none("tcp://" + target.text())};
-  return {concat(cause, "; it must be inspected while the session has the ", bound->source), ""};
+  return {concat(cause, "; it must be inspected while the session has the ", (*bound)->source), ""};
 }
 
 tl::expected<approval, refusal> passage::decide(const http_request& request) const {
   if (handled == handling::denied) return tl::unexpected(refuse(true));
   approval allowed;
-  for (const grant& each : grants_) {
-    if (!admits(each.rule, request)) continue;
-    if (allowed.by == nullptr) allowed.by = &each;
-    if (each.secret && (request.is_tls || each.rule.scheme == scheme::http) &&
-        std::ranges::count(allowed.secrets, each.secret) == 0)
-      allowed.secrets.push_back(each.secret);
+  for (const grant* each : grants_) {
+    if (!admits(each->rule, request)) continue;
+    if (allowed.by == nullptr) allowed.by = each;
+    if (each->secret && (request.is_tls || each->rule.scheme == scheme::http) &&
+        std::ranges::count(allowed.secrets, each->secret) == 0)
+      allowed.secrets.push_back(each->secret);
   }
   if (allowed.by != nullptr) return allowed;
 
   constexpr size_t max_named = 5;
   std::string reason = "it is allowed only as";
-  for (const grant& each : std::span(grants_).first(std::min(grants_.size(), max_named)))
-    reason += concat(&each == grants_.data() ? " '" : ", '", each.rule.text, '\'');
+  for (const grant* each : std::span(grants_).first(std::min(grants_.size(), max_named)))
+    reason += concat(each == grants_.front() ? " '" : ", '", each->rule.text, '\'');
   if (grants_.size() > max_named) reason += " and more";
   const bool is_disguised = request.overrides_method || request.overrides_path;
   if (is_disguised) reason += ", and a header overrides its method or path";
@@ -112,7 +99,7 @@ tl::expected<approval, refusal> passage::decide(const http_request& request) con
   const bool can_name = !is_disguised && request.path.find('*') == std::string_view::npos;
   const std::string narrow =
       can_name ? valid_or_none(concat(request.method, ' ', http_rule(), request.path)) : "";
-  return tl::unexpected(refusal{reason + lapsed_, narrow.empty() ? http_rule() : narrow});
+  return tl::unexpected(refusal{reason + all_->lapsed, narrow.empty() ? http_rule() : narrow});
 }
 
 std::optional<refusal> passage::check(const grant& by, const located& found) const {
@@ -122,9 +109,9 @@ std::optional<refusal> passage::check(const grant& by, const located& found) con
         "it leads to a link-local, metadata or multicast address, which is always refused", ""};
   if (found.is_own && found.is_reserved) return refusal{"SPACE's own ports are always refused", ""};
   if (kind == address_kind::public_internet && !found.is_own) return std::nullopt;
-  if (!ceiling_.has_all && std::ranges::none_of(ceiling_.networks, [&](const network& each) {
-        return each.contains(found.place);
-      })) {
+  if (!all_->ceiling.has_all &&
+      std::ranges::none_of(all_->ceiling.networks,
+                           [&](const network& each) { return each.contains(found.place); })) {
     return refusal{
         "it leads to a private address, which an API key reaches only if the operator "
         "lists it in the tenant's private_networks",
@@ -138,7 +125,7 @@ std::optional<refusal> passage::check(const grant& by, const located& found) con
 
 bool passage::has_secret(const std::string& name) const {
   return std::ranges::any_of(
-      grants_, [&](const grant& each) { return each.secret && each.secret->name == name; });
+      grants_, [&](const grant* each) { return each->secret && each->secret->name == name; });
 }
 
 }  // namespace space::egress

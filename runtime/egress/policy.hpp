@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "runtime/egress/address.hpp"
@@ -63,10 +62,10 @@ class passage {
  public:
   enum class handling { denied, opaque, inspected };
 
-  passage(const permissions& all, destination to);
+  passage(std::shared_ptr<const permissions> all, destination to);
 
   /// For an opaque one.
-  const grant& opened_by() const { return grants_.front(); }
+  const grant& opened_by() const { return *grants_.front(); }
 
   tl::expected<approval, refusal> decide(const http_request& request) const;
   std::optional<refusal> check(const grant& by, const located& found) const;
@@ -77,24 +76,18 @@ class passage {
   /// For an inspected one that cannot be inspected.
   refusal needs_opaque(std::string_view cause) const;
 
+  const std::string& purpose() const { return all_->purpose; }
   bool has_secret(const std::string& name) const;
 
-  /// Null if responses need no scrubbing. Made on first use, which is not on the actors' thread.
-  std::shared_ptr<const needles> scrubbed() const;
-
   const destination target;
-  const std::string purpose;
   handling handled = handling::denied;
+  std::shared_ptr<const needles> scrubbed;  // Null if responses need no scrubbing.
 
  private:
   std::string http_rule() const;
 
-  std::vector<grant> grants_;  // Exact names first.
-  ceiling ceiling_;
-  std::string lapsed_;
-  std::vector<shared_secret> hidden_;
-  mutable std::once_flag needles_made_;
-  mutable std::shared_ptr<const needles> needles_;
+  std::shared_ptr<const permissions> all_;
+  std::vector<const grant*> grants_;  // Exact names first.
 };
 
 }  // namespace space::egress

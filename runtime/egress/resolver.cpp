@@ -5,10 +5,13 @@
 
 #include <algorithm>
 
-#include "runtime/os/tcp.hpp"
+#include "runtime/os/fd.hpp"
 
 namespace space::egress {
 namespace {
+
+constexpr size_t max_running_of_session = 6;
+constexpr size_t max_running_of_tenant = 24;
 
 std::optional<address> address_in(const sockaddr* given) {
   address found;
@@ -24,8 +27,6 @@ std::optional<address> address_in(const sockaddr* given) {
 }
 
 result<std::vector<address>> look_up(const std::string& host) {
-  if (host == node_host)
-    return std::vector{v4_address(INADDR_LOOPBACK), parse_address("::1").value()};
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (const int status = ::getaddrinfo(host.c_str(), nullptr, &hints, &first))
@@ -38,7 +39,7 @@ result<std::vector<address>> look_up(const std::string& host) {
   return all;
 }
 
-result<std::vector<address>> own_addresses() {
+result<std::vector<address>> list_own_addresses() {
   ifaddrs* first = nullptr;
   SPACE_SYS(::getifaddrs(&first), "list the node's addresses");
   std::vector<address> all;
@@ -51,35 +52,80 @@ result<std::vector<address>> own_addresses() {
 
 }  // namespace
 
-result<std::vector<located>> resolve(const std::string& host) {
-  const std::vector<address> places = SPACE_TRY(look_up(host));
-  const std::vector<address> own = SPACE_TRY(own_addresses());
+std::shared_ptr<const resolver::lookup> resolver::ask(const asker& from, const std::string& host,
+                                                      callback on_done) {
+  auto fresh = std::make_shared<lookup>();
+  fresh->host = host;
+  if (const auto literal = parse_address(host); literal || host == node_host) {
+    fresh->found =
+        classify(literal ? std::vector{*literal}
+                         : std::vector{v4_address(INADDR_LOOPBACK), parse_address("::1").value()});
+    fresh->is_done = true;
+    return fresh;
+  }
+  const std::lock_guard lock(mutex_);
+  queue& own = by_session_[from.session];
+  own.tenant = from.tenant;
+  const auto [entry, is_new] = own.by_host.try_emplace(host);
+  if (is_new) own.waiting.push_back(host);
+  if (auto under_way = entry->second.lock()) fresh = std::move(under_way);
+  entry->second = fresh;
+  fresh->waiters.push_back(std::move(on_done));
+  start_waiting();
+  return fresh;
+}
+
+void resolver::start_waiting() {
+  for (auto& [session, each] : by_session_) {
+    size_t& of_tenant = running_by_tenant_[each.tenant];
+    // A session's first lookup may pass its tenant's limit, so that siblings do not hold it up.
+    while (!each.waiting.empty() && running_ < thread_count &&
+           each.running < max_running_of_session &&
+           of_tenant < max_running_of_tenant + (each.running == 0 ? max_running_of_session : 0)) {
+      const auto entry = each.by_host.find(each.waiting.front());
+      each.waiting.pop_front();
+      const std::shared_ptr<lookup> job = entry->second.lock();
+      if (!job) {
+        each.by_host.erase(entry);
+        continue;
+      }
+      for (size_t* count : {&running_, &of_tenant, &each.running}) ++*count;
+      job->started = std::chrono::steady_clock::now();
+      threads_.submit([this, session, job] { run(session, *job); });
+    }
+  }
+  std::erase_if(by_session_, [](const auto& entry) { return entry.second.by_host.empty(); });
+}
+
+void resolver::run(const std::string& session, lookup& job) {
+  job.found = look_up(job.host).and_then([this](const auto& places) { return classify(places); });
+  {
+    const std::lock_guard lock(mutex_);
+    queue& own = by_session_.at(session);
+    own.by_host.erase(job.host);
+    for (size_t* count : {&running_, &running_by_tenant_.at(own.tenant), &own.running}) --*count;
+    start_waiting();
+  }
+  job.is_done = true;
+  for (const callback& waiter : std::exchange(job.waiters, {})) waiter();
+}
+
+result<std::vector<located>> resolver::classify(const std::vector<address>& places) {
+  const std::lock_guard lock(own_mutex_);
+  if (const steady_time now = std::chrono::steady_clock::now();
+      now - own_listed_ > std::chrono::milliseconds(100)) {
+    own_addresses_ = SPACE_TRY(list_own_addresses());
+    own_listed_ = now;
+  }
   std::vector<located> all;
   all.reserve(places.size());
   for (const address& place : places)
-    all.push_back({place, place.is_loopback() || std::ranges::count(own, place) > 0});
+    all.push_back({place, place.is_loopback() || std::ranges::count(own_addresses_, place) > 0});
   // One of the other family comes second, in case the first family is broken.
   const auto other = std::ranges::find_if(
       all, [&](const located& each) { return each.place.is_v4() != all[0].place.is_v4(); });
   if (other != all.end()) std::rotate(all.begin() + 1, other, other + 1);
   return all;
-}
-
-result<os::unique_fd> begin_connecting(const address& place, uint16_t port) {
-  sockaddr_in v4{.sin_family = AF_INET, .sin_port = htons(port)};
-  sockaddr_in6 v6{.sin6_family = AF_INET6, .sin6_port = htons(port)};
-  std::memcpy(&v4.sin_addr, std::span(place.octets).last(sizeof v4.sin_addr).data(),
-              sizeof v4.sin_addr);
-  std::memcpy(&v6.sin6_addr, place.octets.data(), sizeof v6.sin6_addr);
-  const auto* where =
-      place.is_v4() ? reinterpret_cast<sockaddr*>(&v4) : reinterpret_cast<sockaddr*>(&v6);
-  os::unique_fd socket = SPACE_FD(
-      ::socket(where->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
-  os::tune_tcp(socket.get());
-  if (::connect(socket.get(), where, place.is_v4() ? sizeof v4 : sizeof v6) != 0 &&
-      errno != EINPROGRESS)
-    return fail(code::INTERRUPTED, ::strerrordesc_np(errno));
-  return socket;
 }
 
 }  // namespace space::egress

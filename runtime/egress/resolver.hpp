@@ -1,14 +1,63 @@
 #pragma once
 
+#include <atomic>
+#include <deque>
+#include <map>
+#include <mutex>
+
 #include "runtime/egress/policy.hpp"
-#include "runtime/os/fd.hpp"
+#include "runtime/node/event_loop.hpp"
 
 namespace space::egress {
 
-/// Asks the host's resolver, and so blocks. The best address comes first.
-result<std::vector<located>> resolve(const std::string& host);
+/// Asks the host's resolver, on threads that no session or tenant can take all of. Any thread may
+/// call.
+class resolver {
+ public:
+  struct asker {
+    std::string tenant;
+    std::string session;
+  };
 
-/// A TCP socket that has begun to connect.
-result<os::unique_fd> begin_connecting(const address& place, uint16_t port);
+  /// Shared by all of a session's connections that want the same name meanwhile.
+  struct lookup {
+    std::string host;
+    std::atomic<steady_time> started = steady_time::max();
+    std::atomic<bool> is_done = false;
+    result<std::vector<located>> found;  // The best first. NOT_FOUND is the resolver's own word.
+    std::vector<callback> waiters;
+  };
+
+  /// `on_done` is called on another thread, unless it is done at once, as an address is. It is
+  /// dropped if nobody holds it when its turn comes.
+  std::shared_ptr<const lookup> ask(const asker& from, const std::string& host, callback on_done);
+
+  void finish() { threads_.finish(); }
+
+ private:
+  struct queue {
+    std::string tenant;
+    size_t running = 0;
+    std::deque<std::string> waiting;
+    std::map<std::string, std::weak_ptr<lookup>> by_host;
+  };
+
+  void start_waiting();
+  void run(const std::string& session, lookup& job);
+  result<std::vector<located>> classify(const std::vector<address>& places);
+
+  static constexpr size_t thread_count = 48;
+
+  std::mutex mutex_;
+  std::map<std::string, queue> by_session_;
+  std::map<std::string, size_t> running_by_tenant_;
+  size_t running_ = 0;
+
+  std::mutex own_mutex_;
+  std::vector<address> own_addresses_;
+  steady_time own_listed_;
+
+  workers threads_{thread_count};
+};
 
 }  // namespace space::egress

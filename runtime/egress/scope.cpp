@@ -40,16 +40,17 @@ void scope::reconsider() {
 
 void scope::refresh_permissions() {
   constexpr size_t max_former_secrets = 64;
-  const permissions before = std::move(permissions_).value_or(permissions());
-  permissions_ = permissions_of(tenant, session_, node.settings, *node.kept.vault);
-  auto& former = permissions_->former_secrets = before.former_secrets;
-  for (const grant& had : before.grants) {
+  const auto before = permissions_ ? permissions_ : std::make_shared<const permissions>();
+  permissions now = permissions_of(tenant, session_, node.settings, *node.kept.vault);
+  auto& former = now.former_secrets = before->former_secrets;
+  for (const grant& had : before->grants) {
     const auto is_same = [&](const grant& has) { return has.secret == had.secret; };
-    if (had.secret && std::ranges::none_of(permissions_->grants, is_same) &&
+    if (had.secret && std::ranges::none_of(now.grants, is_same) &&
         std::ranges::count(former, had.secret) == 0)
       former.insert(former.begin(), had.secret);
   }
   former.resize(std::min(former.size(), max_former_secrets));
+  permissions_ = std::make_shared<permissions>(std::move(now));
   passages_.clear();
   ++version_;
 }
@@ -60,7 +61,7 @@ std::shared_ptr<const passage> scope::passage_to(const destination& target) {
   if (!permissions_) refresh_permissions();
   if (passages_.size() >= max_passages && !passages_.contains(target)) passages_.clear();
   auto& known = passages_[target];
-  if (!known) known = std::make_shared<passage>(*permissions_, target);
+  if (!known) known = std::make_shared<passage>(permissions_, target);
   return known;
 }
 
@@ -68,7 +69,9 @@ std::shared_ptr<shard> scope::next_shard() {
   const size_t index = node.next_loop_index();
   const std::lock_guard lock(mutex_);
   shards_.resize(node.loop_count());
-  if (!shards_[index]) shards_[index] = std::make_shared<shard>(node.loop_at(index), node);
+  if (!shards_[index])
+    shards_[index] =
+        std::make_shared<shard>(node.loop_at(index), node, resolver::asker{tenant, session_id});
   return shards_[index];
 }
 
@@ -78,7 +81,7 @@ pb::Traffic traffic_to(const passage& way, pb::Traffic::Verdict verdict, const c
   traffic.set_scheme(scheme);
   traffic.set_host(way.target.host);
   traffic.set_port(way.target.port);
-  traffic.set_purpose(way.purpose);
+  traffic.set_purpose(way.purpose());
   return traffic;
 }
 
@@ -125,6 +128,11 @@ void scope::explain(const destination& target, const refusal& why, bool is_guess
   denial.set_count(is_guess ? 0 : 1);
   const std::lock_guard lock(mutex_);
   for (auto& [command, list] : commands_) list.add(denial);
+}
+
+void scope::withdraw_guess(const destination& target) {
+  const std::lock_guard lock(mutex_);
+  for (auto& [command, list] : commands_) list.withdraw_guess(target.text());
 }
 
 }  // namespace space::egress

@@ -44,6 +44,7 @@ class scope {
   uint64_t begin_command();
   denial_list end_command(uint64_t command);
   void explain(const destination& target, const refusal& why, bool is_guess = false);
+  void withdraw_guess(const destination& target);
 
   engine& node;
   const std::string tenant;
@@ -55,7 +56,7 @@ class scope {
   std::atomic<uint64_t> version_ = 0;
   std::mutex mutex_;
   pb::Session session_;
-  std::optional<permissions> permissions_;
+  std::shared_ptr<const permissions> permissions_;
   std::map<destination, std::shared_ptr<const passage>> passages_;
   std::vector<std::shared_ptr<shard>> shards_;
   std::map<uint64_t, denial_list> commands_;

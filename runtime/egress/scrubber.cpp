@@ -1,6 +1,7 @@
 #include "runtime/egress/scrubber.hpp"
 
 #include <algorithm>
+#include <bitset>
 #include <cstring>
 #include <utility>
 
@@ -87,68 +88,110 @@ void blank(std::string& text, std::span<const needles::match> matches) {
 
 }  // namespace
 
-needles::needles(std::span<const std::string> secrets) {
-  for (const std::string& secret : secrets) {
-    if (secret.size() < sample_bytes) continue;  // The vault takes none so short.
-    add(secret);
-    for (std::string& encoded : encodings_of(secret)) {
-      if (encoded.size() >= shortest_encoding) add(std::move(encoded));
+class needles::table {
+ public:
+  explicit table(std::span<const std::string> secrets) {
+    for (const std::string& secret : secrets) {
+      if (secret.size() < sample_bytes) continue;  // The vault takes none so short.
+      add(secret);
+      for (std::string& encoded : encodings_of(secret)) {
+        if (encoded.size() >= shortest_encoding) add(std::move(encoded));
+      }
     }
-  }
-  // Wherever a spelling lies, a sample that is taken every `stride_` bytes falls within its start.
-  stride_ = max_stride;
-  for (const spelling& each : spellings_)
-    stride_ = std::min(stride_, each.text.size() - sample_bytes + 1);
-  for (uint32_t index = 0; index < spellings_.size(); ++index) {
-    for (uint32_t offset = 0; offset < stride_; ++offset) {
-      samples_.push_back({sample_at(spellings_[index].text, offset), index, offset});
-      sampled_.set(slot_of(samples_.back().value));
+    // All that keys are usually made of, so that a held tail tells little of this one's letters.
+    for (const char each :
+         std::string_view("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.~+/=%"))
+      alphabet_.set(static_cast<uint8_t>(each));
+    for (uint32_t index = 0; index < spellings_.size(); ++index) {
+      for (uint32_t offset = 0; offset < stride_; ++offset) {
+        samples_.push_back({sample_at(spellings_[index], offset), index, offset});
+        sampled_.set(slot_of(samples_.back().value));
+      }
     }
+    std::ranges::sort(samples_, {}, &sample::value);
   }
-  std::ranges::sort(samples_, {}, &sample::value);
-}
 
-void needles::add(std::string text) {
-  if (std::ranges::count(spellings_, text, &spelling::text) > 0) return;
-  // All that keys are usually made of, so that a held tail tells little of this one's letters.
-  std::bitset<256> alphabet;
-  for (const char each :
-       concat(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.~+/=%"))
-    alphabet.set(static_cast<uint8_t>(each));
-  spellings_.push_back({std::move(text), alphabet});
+  // Wherever a spelling lies, a sample that is taken every `stride_` bytes falls within its start.
+  void find_all(std::string_view text, std::vector<match>& found) const {
+    for (size_t at = 0; at + sample_bytes <= text.size(); at += stride_) {
+      const uint32_t value = sample_at(text, at);
+      if (!sampled_[slot_of(value)]) continue;
+      for (const sample& candidate :
+           std::ranges::equal_range(samples_, value, {}, &sample::value)) {
+        const std::string& sought = spellings_[candidate.spelling];
+        if (candidate.offset <= at && text.substr(at - candidate.offset).starts_with(sought))
+          found.push_back({at - candidate.offset, sought.size()});
+      }
+    }
+  }
+
+  size_t undecided_tail(std::string_view text) const {
+    size_t size = 0;
+    while (size < std::min(longest, text.size()) &&
+           alphabet_[static_cast<uint8_t>(text[text.size() - size - 1])])
+      ++size;
+    for (; size > 0; --size) {
+      const std::string_view start = text.substr(text.size() - size, compared_bytes);
+      const auto could_be = [&](const std::string& sought) {
+        return size < sought.size() && sought.starts_with(start);
+      };
+      if (initials_[static_cast<uint8_t>(start[0])] && std::ranges::any_of(spellings_, could_be))
+        break;
+    }
+    return size;
+  }
+
+  size_t longest = 0;
+
+ private:
+  struct sample {
+    uint32_t value;
+    uint32_t spelling;
+    uint32_t offset;
+  };
+
+  void add(std::string text) {
+    if (std::ranges::count(spellings_, text) > 0) return;
+    for (const char each : text) alphabet_.set(static_cast<uint8_t>(each));
+    initials_.set(static_cast<uint8_t>(text[0]));
+    stride_ = std::min(stride_, text.size() - sample_bytes + 1);
+    longest = std::max(longest, text.size());
+    spellings_.push_back(std::move(text));
+  }
+
+  std::vector<std::string> spellings_;
+  std::bitset<256> alphabet_;
+  std::bitset<256> initials_;
+  size_t stride_ = max_stride;
+  std::vector<sample> samples_;  // By value.
+  std::bitset<1 << 16> sampled_;
+};
+
+needles::needles(std::span<const std::string> secrets)
+    : tables_{std::make_shared<table>(secrets)} {}
+
+void needles::include(const needles& other) {
+  for (const auto& each : other.tables_) {
+    if (std::ranges::count(tables_, each) == 0) tables_.push_back(each);
+  }
 }
 
 size_t needles::longest() const {
   size_t size = 0;
-  for (const spelling& each : spellings_) size = std::max(size, each.text.size());
+  for (const auto& each : tables_) size = std::max(size, each->longest);
   return size;
 }
 
 std::vector<needles::match> needles::find_all(std::string_view text) const {
   std::vector<match> found;
-  for (size_t at = 0; at + sample_bytes <= text.size(); at += stride_) {
-    const uint32_t value = sample_at(text, at);
-    if (!sampled_[slot_of(value)]) continue;
-    for (const sample& candidate : std::ranges::equal_range(samples_, value, {}, &sample::value)) {
-      const std::string& sought = spellings_[candidate.spelling].text;
-      if (candidate.offset <= at && text.substr(at - candidate.offset).starts_with(sought))
-        found.push_back({at - candidate.offset, sought.size()});
-    }
-  }
+  for (const auto& each : tables_) each->find_all(text, found);
   return found;
 }
 
 size_t needles::undecided_tail(std::string_view text) const {
-  size_t longest = 0;
-  for (const auto& [sought, alphabet] : spellings_) {
-    for (size_t size = 1; size < sought.size() && size <= text.size(); ++size) {
-      const std::string_view tail = text.substr(text.size() - size);
-      if (!alphabet[static_cast<uint8_t>(tail[0])]) break;
-      if (tail[0] == sought[0] && sought.starts_with(tail.substr(0, compared_bytes)))
-        longest = std::max(longest, size);
-    }
-  }
-  return longest;
+  size_t size = 0;
+  for (const auto& each : tables_) size = std::max(size, each->undecided_tail(text));
+  return size;
 }
 
 void needles::blank_out(std::string& text) const { blank(text, find_all(text)); }

@@ -1,7 +1,6 @@
 // Blanks out secrets in a stream. Its length stays the same, so its framing holds. No I/O.
 #pragma once
 
-#include <bitset>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,8 +11,13 @@ namespace space::egress {
 /// Secrets, in each encoding that a server is likely to echo them in.
 class needles {
  public:
+  needles() = default;
   explicit needles(std::span<const std::string> secrets);
 
+  /// Shares the other's tables, and so is quick.
+  void include(const needles& other);
+
+  bool empty() const { return tables_.empty(); }
   size_t longest() const;
 
   struct match {
@@ -29,23 +33,8 @@ class needles {
   void blank_out(std::string& text) const;
 
  private:
-  struct spelling {
-    std::string text;
-    std::bitset<256> alphabet;
-  };
-
-  struct sample {
-    uint32_t value;
-    uint32_t spelling;
-    uint32_t offset;
-  };
-
-  void add(std::string text);
-
-  std::vector<spelling> spellings_;
-  size_t stride_ = 0;
-  std::vector<sample> samples_;  // By value.
-  std::bitset<1 << 16> sampled_;
+  class table;
+  std::vector<std::shared_ptr<const table>> tables_;
 };
 
 class scrubber {

@@ -1,12 +1,10 @@
 #include "runtime/egress/shard.hpp"
 
 #include "runtime/egress/flow.hpp"
-#include "runtime/egress/resolver.hpp"
 
 namespace space::egress {
 namespace {
 
-constexpr size_t max_running_lookups = 4;
 constexpr size_t max_idle = 64;
 constexpr size_t max_idle_of_node = 1024;
 constexpr size_t max_sessions = 32;
@@ -17,38 +15,6 @@ constexpr auto idle_time = std::chrono::seconds(15);
 void shard::reconsider() {
   idle_.clear();
   for (flow* each : std::vector(flows.begin(), flows.end())) each->reconsider();
-}
-
-task<std::vector<located>> shard::locate(destination target) {
-  const auto asked = std::make_shared<lookup>();
-  asked->target = std::move(target);
-  queued_lookups_.push_back(asked);
-  start_lookups();
-  co_await parking::wait(*asked->done);
-  co_return std::move(asked->found);
-}
-
-void shard::start_lookups() {
-  for (; !queued_lookups_.empty() && running_lookups_ < max_running_lookups;
-       queued_lookups_.pop_front()) {
-    const std::shared_ptr<lookup> next = queued_lookups_.front().lock();
-    if (!next) continue;
-    ++running_lookups_;
-    auto on_found = [this, self = weak_from_this(), wake = waker(next->done)] {
-      if (self.expired()) return;
-      --running_lookups_;
-      wake();
-      start_lookups();
-    };
-    node_.lookups.submit([&node = node_, &on = loop, next, on_found] {
-      node.outward.prepare();
-      next->found = resolve(next->target.host).map([&](std::vector<located> all) {
-        for (located& each : all) each.is_reserved = node.is_refused_port(next->target.port);
-        return all;
-      });
-      on.post(on_found);
-    });
-  }
 }
 
 void shard::put_idle(const destination& target, std::unique_ptr<upstream> idle) {

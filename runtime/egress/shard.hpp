@@ -27,12 +27,10 @@ struct upstream {
 /// What one session has on one of the engine's threads. Nothing here is shared between sessions.
 class shard : public lane {
  public:
-  shard(event_loop& on, engine& node) : lane(on), node_(node) {}
+  shard(event_loop& on, engine& node, resolver::asker of)
+      : lane(on), owner(std::move(of)), node_(node) {}
 
   void reconsider();
-
-  /// Only a few at a time, so that slow names cannot take all of the node's resolver threads.
-  task<std::vector<located>> locate(destination target);
 
   /// For a few seconds, in case the sandbox soon connects again.
   void put_idle(const destination& target, std::unique_ptr<upstream> idle);
@@ -42,15 +40,11 @@ class shard : public lane {
   void remember_session(const destination& target, SSL* established);
   void offer_session(const destination& target, SSL* fresh);
 
+  const resolver::asker owner;
   std::set<flow*> flows;
+  size_t handshakes = 0;
 
  private:
-  struct lookup {
-    destination target;
-    std::shared_ptr<parking> done = std::make_shared<parking>();
-    result<std::vector<located>> found;
-  };
-
   struct idle_upstream {
     destination target;
     std::unique_ptr<upstream> connection;
@@ -58,12 +52,9 @@ class shard : public lane {
     owned<std::atomic<size_t>> counted;
   };
 
-  void start_lookups();
   void close_idle_later();
 
   engine& node_;
-  std::deque<std::weak_ptr<lookup>> queued_lookups_;
-  size_t running_lookups_ = 0;
   std::list<idle_upstream> idle_;  // Newest first.
   event_loop::timer idle_timer_{loop};
   bool idle_timer_is_set_ = false;

@@ -108,7 +108,8 @@ void verifier::prepare() {
   });
 }
 
-owned<SSL> verifier::connect(const std::string& host) const {
+owned<SSL> verifier::connect(const std::string& host) {
+  prepare();
   owned<SSL> session(::SSL_new(context_.get()), ::SSL_free);
   X509_VERIFY_PARAM* expected = ::SSL_get0_param(session.get());
   ::X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);

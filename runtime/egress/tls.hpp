@@ -46,15 +46,15 @@ class verifier {
  public:
   explicit verifier(const std::string& roots) : roots_(roots) {}
 
-  /// Blocks the first time: parsing the trust store is too slow for spaced's start.
-  void prepare();
-
-  owned<SSL> connect(const std::string& host) const;
+  /// The first call parses the trust store, which is too slow for spaced's start.
+  owned<SSL> connect(const std::string& host);
 
   /// Why its handshake failed, if the certificate was the cause.
   static std::string certificate_problem(const SSL* session);
 
  private:
+  void prepare();
+
   const std::string& roots_;
   std::once_flag prepared_;
   owned<SSL_CTX> context_{nullptr, nullptr};

@@ -24,8 +24,9 @@ result<upstream_proxy> parse_proxy(std::string_view url) {
   if (url.ends_with('/')) url.remove_suffix(1);
   upstream_proxy proxy;
   if (const size_t at = url.rfind('@'); at != std::string_view::npos) {
-    proxy.authorization = concat("Proxy-Authorization: Basic ",
-                                 to_base64(percent_decoded(url.substr(0, at))), "\r\n");
+    const std::string credentials = percent_decoded(url.substr(0, at));
+    proxy.authorization = concat("Proxy-Authorization: Basic ", to_base64(credentials), "\r\n");
+    proxy.credentials = needles({&credentials, 1});
     url.remove_prefix(at + 1);
   }
   proxy.place = parse_authority(url).value_or(destination());

@@ -5,6 +5,7 @@
 
 #include "runtime/egress/address.hpp"
 #include "runtime/egress/rule.hpp"
+#include "runtime/egress/scrubber.hpp"
 
 namespace space::egress {
 
@@ -14,6 +15,7 @@ using proxy_exception = std::variant<std::string, network>;
 struct upstream_proxy {
   destination place;
   std::string authorization;  // A whole header line, or empty.
+  needles credentials;        // Its error pages may quote the request.
   std::vector<proxy_exception> exceptions;
 
   bool serves(const std::string& host) const;

@@ -17,16 +17,21 @@ constexpr size_t max_waiting_frames = 1 << 16;
 
 result<std::string_view> websocket_scrubber::feed(std::string_view piece) {
   output_ = std::string();
+  std::string payload;  // Of all the fragments at hand, since each search has a fixed cost.
   while (!piece.empty()) {
     if (unread_ == 0) SPACE_TRY(read_header(piece));
-    const std::string_view payload = piece.substr(0, unread_);
-    piece.remove_prefix(payload.size());
-    unread_ -= payload.size();
-    release(payload.empty() ? payload : message_.feed(payload));
-    if (unread_ == 0 && std::exchange(is_final_, false)) release(message_.finish());
-    if (waiting_.size() > max_waiting_frames)
-      return fail(code::LIMIT, "too many frames within one WebSocket message");
+    const size_t size = std::min<uint64_t>(piece.size(), unread_);
+    payload += piece.substr(0, size);
+    piece.remove_prefix(size);
+    unread_ -= size;
+    const bool ends_message = unread_ == 0 && std::exchange(is_final_, false);
+    if (ends_message || piece.empty()) release(message_.feed(payload));
+    if (!ends_message) continue;
+    release(message_.finish());
+    payload.clear();
   }
+  if (waiting_.size() > max_waiting_frames)
+    return fail(code::LIMIT, "too many frames within one WebSocket message");
   return output_;
 }
 

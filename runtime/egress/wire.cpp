@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <span>
 
 #include "runtime/os/tcp.hpp"
 
@@ -12,7 +13,7 @@ namespace space::egress {
 namespace {
 
 constexpr size_t read_size = 128 << 10;
-constexpr size_t small_write = 8 << 10;
+constexpr size_t small_piece = 8 << 10;
 constexpr int reads_per_turn = 4;
 
 struct thread_buffers {
@@ -119,7 +120,8 @@ task<> wire::start_tls(owned<SSL> session) {
 // ---- Input ----
 
 void wire::watch_input() {
-  if (!std::exchange(is_watched_, true)) watcher_.when_readable(home.waker(readable_));
+  if (is_drained_ && !std::exchange(is_watched_, true))
+    watcher_.when_readable(home.waker(readable_));
 }
 
 task<> wire::await_input() {
@@ -135,7 +137,8 @@ task<> wire::await_input() {
 }
 
 result<std::string_view> wire::receive() {
-  auto& room = buffers().received;
+  const auto room =
+      std::span(buffers().received).first(home.is_crowded() ? small_piece : read_size);
   const ssize_t count = ::recv(socket_.get(), room.data(), room.size(), MSG_DONTWAIT);
   if (count < 0 && errno != EAGAIN) return socket_error(errno);
   is_drained_ = count < std::ssize(room);  // Another try would only say EAGAIN.
@@ -164,7 +167,9 @@ result<std::string_view> wire::decrypt(std::string_view arrived) {
 
 result<std::string_view> wire::read_now() {
   std::string_view fresh = SPACE_TRY(receive());
+  const size_t queued = unsent_.size();
   if (tls_) fresh = SPACE_TRY(decrypt(fresh));
+  if (unsent_.size() > queued) send_now();  // A server renegotiates, and waits for our part.
   read_bytes += fresh.size();
   return fresh;
 }
@@ -190,11 +195,12 @@ task<std::string_view> wire::read() {
 void wire::keep(std::string_view rest, bool needs_more) {
   kept_ = rest;
   needs_more_ = needs_more;
+  count_held();
 }
 
 bool wire::is_quiet() {
-  if (!is_drained_ || std::exchange(readable_->has_happened, false)) {
-    if (is_drained_) is_watched_ = false;
+  if (!is_watched_ || std::exchange(readable_->has_happened, false)) {
+    is_watched_ = false;
     const auto fresh = has_ended_ ? std::string_view() : read_now();  // It may be only a ticket.
     if (!fresh || !fresh->empty()) has_ended_ = true;
   }
@@ -215,21 +221,31 @@ task<> wire::until_gone() {
 void wire::encrypt(std::string_view text) {
   if (text.empty()) return;
   unsent_.reserve(unsent_.size() + text.size() + text.size() / 256 + 64);
-  // After a failure nothing more is sent, and reading shows the cause.
-  if (size_t count = 0; ::SSL_write_ex(tls(), text.data(), text.size(), &count) != 1)
+  if (size_t count = 0;
+      has_lost_output_ || ::SSL_write_ex(tls(), text.data(), text.size(), &count) != 1) {
+    has_lost_output_ = true;
     ::ERR_clear_error();
+  }
+}
+
+int wire::send_now() {
+  const ssize_t sent =
+      ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (sent < 0) return errno == EAGAIN ? 0 : errno;
+  unsent_.erase(0, sent);
+  return 0;
 }
 
 void wire::write(std::string_view text) {
   written_bytes += text.size();
   if (!tls_) {
-    if (unsent_.empty() && text.size() > small_write) {
+    if (unsent_.empty() && text.size() > small_piece) {
       const ssize_t sent =
           ::send(socket_.get(), text.data(), text.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
       text.remove_prefix(std::max<ssize_t>(sent, 0));
     }
     unsent_ += text;
-  } else if (unencrypted_.size() + text.size() <= small_write) {
+  } else if (unencrypted_.size() + text.size() <= small_piece) {
     unencrypted_ += text;
   } else {
     encrypt(std::exchange(unencrypted_, {}));
@@ -246,15 +262,12 @@ task<> wire::await_room() {
 
 task<> wire::flush() {
   if (tls_) encrypt(std::exchange(unencrypted_, {}));
-  while (!unsent_.empty()) {
-    const ssize_t sent =
-        ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN) {
-      const int number = errno;
+  while (!unsent_.empty() || has_lost_output_) {
+    if (const int number = has_lost_output_ ? EPROTO : send_now()) {
       release(unsent_);
       co_return socket_error(number);
     }
-    unsent_.erase(0, std::max<ssize_t>(sent, 0));
+    count_held();
     if (!unsent_.empty()) co_await await_room();
   }
   release(unsent_);

@@ -28,8 +28,10 @@ class wire {
   void keep(std::string_view rest, bool needs_more = false);
   bool has_input() const { return !kept_.empty() && !needs_more_; }
 
-  /// Whether the peer has neither spoken nor hung up, as far as is known.
+  /// Whether the peer has neither spoken nor hung up, as far as is known. It makes no system call
+  /// if input has been watched since the last read.
   bool is_quiet();
+  void watch_input();
 
   /// False if TLS ended with no close_notify.
   bool ended_cleanly() const { return ended_cleanly_; }
@@ -54,13 +56,14 @@ class wire {
  private:
   friend struct tls_transport;
 
-  void watch_input();
+  void count_held() { held_.set(kept_.size() + unsent_.size()); }
   task<> await_input();
   task<> await_room();
   result<std::string_view> receive();
   result<std::string_view> decrypt(std::string_view arrived);
   result<std::string_view> read_now();
   void encrypt(std::string_view text);
+  int send_now();  // Returns an errno.
 
   os::unique_fd socket_;
   event_loop::watcher watcher_;
@@ -71,6 +74,7 @@ class wire {
   bool has_ended_ = false;
   bool ended_cleanly_ = true;
 
+  share held_{home.held_bytes};
   std::string kept_;
   bool needs_more_ = false;
 
@@ -78,6 +82,7 @@ class wire {
   std::string_view undecrypted_;
   std::string unencrypted_;  // Small writes, which share one record.
   std::string unsent_;
+  bool has_lost_output_ = false;
 };
 
 }  // namespace space::egress

@@ -21,6 +21,7 @@ link::link(unique_fd socket, role side, std::string_view api_key)
     : multiplexer(side, api_key), socket_(std::move(socket)) {}
 
 uint64_t link::attach(unique_fd passed) {
+  ++attached_;
   return cookie_of(to_send_.emplace_back(std::move(passed)).get());
 }
 
@@ -60,6 +61,7 @@ void link::flush() {
     const int size = stream_window;  // The kernel caps it.
     ::setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &size, sizeof size);
   }
+  if (!to_send_.empty()) bytes_behind_ = outgoing().queued_bytes();
   while (wants_to_write()) {
     std::array<std::string_view, max_pieces> pieces;
     std::array<iovec, max_pieces> vectors;
@@ -81,6 +83,8 @@ void link::flush() {
       return;
     }
     outgoing().written(count);
+    bytes_behind_ -= std::min<size_t>(bytes_behind_, count);
+    if (bytes_behind_ == 0) attached_ = 0;
     if (static_cast<size_t>(count) < offered) return;
   }
 }

@@ -30,7 +30,9 @@ class link : public multiplexer {
   /// Passes a socket on, and returns its cookie. It arrives no later than the frames that are
   /// queued after it, unless the kernel's limits drop it.
   uint64_t attach(unique_fd passed);
-  size_t attached() const { return to_send_.size(); }
+
+  /// How many may have run ahead of their frames.
+  size_t attached() const { return attached_; }
 
   /// Until this is called, sockets that arrive are closed.
   void expect_sockets() { expects_sockets_ = true; }
@@ -39,6 +41,8 @@ class link : public multiplexer {
  private:
   unique_fd socket_;
   std::vector<unique_fd> to_send_;
+  size_t attached_ = 0;
+  size_t bytes_behind_ = 0;  // Until the last of their frames has been written.
   std::map<uint64_t, unique_fd> received_;
   bool expects_sockets_ = false;
   bool drained_ = false;

@@ -31,6 +31,9 @@ result<secret_table::shared_entry> entry_for(const pb::SecretRecord& record) {
                 .value = record.value(),
                 .former_values = {record.former_values().begin(), record.former_values().end()},
                 .stale_unix_ms = stale_time_of(record.grant())};
+  std::vector<std::string> values = usable.former_values;
+  values.push_back(usable.value);
+  usable.spellings = egress::needles(values);
   for (const std::string& host : record.info().hosts())
     usable.hosts.push_back(SPACE_TRY(egress::parse_secret_host(host)));
   return std::make_shared<secret_table::entry>(secret_table::entry{record, std::move(usable)});

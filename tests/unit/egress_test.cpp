@@ -19,8 +19,8 @@ using testing::Not;
 const std::string key = "sk-live/0123+abcdefghijklmnop";
 
 shared_secret secret_for(const char* host) {
-  return std::make_shared<secrets::secret>(
-      secrets::secret{"KEY", "sk-placeholder", key, {}, {parse_rule(host).value()}});
+  return std::make_shared<secrets::secret>(secrets::secret{
+      "KEY", "sk-placeholder", key, {}, {parse_rule(host).value()}, 0, needles({&key, 1})});
 }
 
 passage way_to(const destination& target, std::initializer_list<const char*> rules,
@@ -28,7 +28,7 @@ passage way_to(const destination& target, std::initializer_list<const char*> rul
   permissions all{.ceiling = limit};
   for (const char* text : rules) all.grants.push_back({parse_rule(text).value()});
   if (secret) all.grants.push_back({secret->hosts[0], "secret KEY", secret});
-  return {all, target};
+  return {std::make_shared<permissions>(all), target};
 }
 
 /// Why a name that `rule` covers may not lead to `place`, or "".
@@ -209,8 +209,7 @@ TEST(Http, APlaceholderIsSwappedInAnyHeaderAndNowhereElse) {
                                        to_base64("me:sk-placeholder"),
                                        "\r\nUpgrade: h2c\r\nConnection: upgrade\r\n\r\n")));
   const std::array secrets{secret_for("api.test")};
-  const auto out =
-      rewrite_request(message.head(), way_to({"api.test", 443}, {}, secrets[0]), secrets, nullptr);
+  const auto out = rewrite_request(message.head(), {"api.test", 443}, secrets, nullptr, nullptr);
   EXPECT_EQ(out.head, concat("GET /?sk-placeholder HTTP/1.1\r\nHost: api.test\r\nX-Key: <", key,
                              ">\r\nauthorization: basic ", to_base64("me:" + key), "\r\n\r\n"));
   EXPECT_THAT(out.secrets_used, testing::ElementsAre("KEY"));
