@@ -1,5 +1,6 @@
 """Files and settings come through every operation and outage exactly as they were."""
 
+import re
 import signal
 
 import pytest
@@ -119,7 +120,13 @@ def test_nothing_is_altered_by_one_operation_after_another(rich):
 
 def test_nothing_is_altered_on_a_node_without_the_template(rich, start_node):
     before = fidelity.describe(rich)
-    fidelity.assert_same(fidelity.describe(export_and_import(rich, start_node().space)), before)
+    after = fidelity.describe(export_and_import(rich, start_node().space))
+    # A template has the authority of the node that it is on.
+    own = re.compile(rb"/etc/(space/ca\.pem|ssl/certs/(ca-certificates\.crt|[0-9a-f]{8}\.0))")
+    for found in [before, after]:
+        for path in [key for key in found if isinstance(key, bytes) and own.fullmatch(key)]:
+            del found[path]
+    fidelity.assert_same(after, before)
 
 
 def test_a_saved_template_differs_only_as_every_import_does(space, rich):

@@ -280,13 +280,15 @@ def test_large_bodies_are_exact(route):
     route.assert_reusable(server)
 
 
-def test_a_server_that_closes_an_idle_connection_loses_no_request(route):
+@pytest.mark.parametrize("farewell", [b"", b"HTTP/1.1 408 Idle\r\n\r\n"], ids=["silent", "408"])
+def test_a_server_that_closes_an_idle_connection_loses_no_request(route, farewell):
     server, _ = route.begin()
     server.reply(b"one")
     assert route.client.read_message().body == b"one"
+    server.send(farewell)
     server.finish_sending()
     if not isinstance(route.client, Dialed):
-        assert route.client.read_to_end() == b""
+        assert route.client.read_to_end() == farewell
         return
     # The node keeps the client's connection, and so must make a new one itself.
     server, request = route.begin("/", "POST", body=b"two")

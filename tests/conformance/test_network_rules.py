@@ -316,8 +316,11 @@ def test_an_imported_session_has_no_network(net, start_node, tmp_path):
     space = start_node().space
     session = space.create("--allow", "api.test")
     session.do("export", tmp_path / "file").text()
-    assert fetch(space.import_file(tmp_path / "file"), "https://api.test").is_denial
-    assert fetch(session, "https://api.test").text == "hello"
+    for node in [space.node, start_node()]:
+        imported = node.space.import_file(tmp_path / "file")
+        assert fetch(imported, "https://api.test").is_denial
+        imported.do("allow", "api.test").text()
+        assert fetch(imported, "https://api.test").text == "hello"
 
 
 def test_sessions_never_share_a_connection_to_a_server(net, space):
