@@ -2,11 +2,14 @@
 
 import re
 import shlex
+import ssl
+import time
 
 import pytest
 
 from harness import servers
 from harness.dialing import Dialed, allowing, echoes, fetch
+from harness.waiting import eventually
 
 
 def suggestion(text):
@@ -87,6 +90,33 @@ def test_a_client_that_pins_certificates_is_pointed_to_tcp(net, rootfs, space):
     assert refused.status != 0
     session.do("allow", suggestion(refused.err.decode())[1]).text()
     assert session.sh(pinned).text() == "hello"
+
+
+def test_a_server_that_wants_a_clients_certificate_is_pointed_to_tcp(net, rootfs, space):
+    context = net.authority.server_context("bank.test")
+    context.load_verify_locations(net.authority.file)
+    context.verify_mode = ssl.CERT_REQUIRED
+    net.web("bank.test", context=context)
+    session = space.create("--allow", "bank.test")
+    refused = session.sh("curl -si https://bank.test")
+    assert refused.text().startswith("HTTP/1.1 502")
+    assert "certificate required" in refused.text()
+    session.do("allow", suggestion(refused.err.decode())[1]).text()
+    session.write(net.authority.file.read_text(), "/ca.pem")
+    session.write(net.authority.issue("ada").read_text(), "/ada.pem")
+    assert session.sh("curl -sS --cacert /ca.pem -E /ada.pem https://bank.test").text() == "hello"
+
+
+def test_a_silent_client_is_pointed_to_tcp_only_if_it_never_speaks(net, space):
+    net.web("api.test", plain=[9000], tls=[])
+    sessions = [space.create("--allow", "api.test:9000") for _ in range(2)]
+    late, silent = (Dialed(session, "api.test", 9000) for session in sessions)
+    eventually(lambda: space.node.metric("space_egress_connections") == 2, "both to connect")
+    time.sleep(1.5)  # The node wonders after a second, and shows nothing of it until the end.
+    assert late.ask(headers={"Connection": "close"}).text == "hello"
+    assert late.outcome().err == b""
+    silent.finish_sending()
+    assert suggestion(silent.outcome().err.decode())[1] == "tcp://api.test:9000"
 
 
 def test_stderr_has_a_line_for_each_destination_of_this_command(net, rootfs, space):

@@ -1,7 +1,9 @@
 """A sandbox that floods or stalls its connections hurts only itself."""
 
 import contextlib
+import os
 import shlex
+from subprocess import DEVNULL
 
 import pytest
 
@@ -18,8 +20,11 @@ REQUEST = head("GET / HTTP/1.1", {"Host": "api.test"})
 
 
 def hold(session, count, name, port, data=b""):
-    argv = programs.argv("open_many", str(count), name, str(port), data.hex())
-    return session.start_ready(shlex.join(argv))
+    argv = programs.argv("open_many", str(count), name, str(port), str(len(data)))
+    client = session.start(shlex.join(argv), bufsize=0)
+    os.write(client.stdin.fileno(), data)
+    assert client.stdout.readline() == b"ready\n"
+    return client
 
 
 def await_connections(node, count):
@@ -119,7 +124,7 @@ def test_rules_and_secrets_may_change_amid_traffic(net, node, space, neighbour):
     net.nginx({"api.test": 'return 200 "$http_x_key";'})
     space.set_secret("KEY", "value-number-0", "api.test")
     session = space.create("--secret", "KEY")
-    curl = 'curl -s -Z -H "X-Key: $KEY" https://api.test/[1-50] http://api.test/[1-10]'
+    curl = 'curl -s -Z -H "X-Key: $KEY" https://api.test/[1-4] http://api.test/[1-8]'
     busy = session.start_ready(f"echo ready; until test -e /stop; do {curl}; done >/out")
 
     def await_more(verdict):
@@ -139,6 +144,27 @@ def test_rules_and_secrets_may_change_amid_traffic(net, node, space, neighbour):
     assert "value-number" not in out
     assert neighbour()
     await_connections(node, 0)
+
+
+def test_a_burst_of_connections_amid_heavy_output_does_no_harm(net, rootfs, space):
+    net.bind(net.name("api.test"), 80)
+    session = space.create("--allow", "api.test")
+    loud = [session.start("exec cat /dev/zero", stdout=DEVNULL) for _ in range(16)]
+    session.await_count("cat /dev/zero", len(loud))
+    for _ in range(3):
+        assert finish(hold(session, 1000, "api.test", 80)).status == 0
+    assert [client.poll() for client in loud] == [None] * len(loud)
+
+
+def test_unfinished_heads_hold_bounded_memory(node, space, neighbour):
+    count, cores = 1200, len(os.sched_getaffinity(node.daemon.pid))
+    before = host.resident_bytes(node.daemon.pid)
+    session = space.create()
+    hold(session, count, "denied.test", 80, REQUEST[:-2] + b"X: " + b"x" * 120_000)
+    assert fetch(session, "http://denied.test").is_denial
+    assert neighbour()
+    bound = cores * 24 * MEBIBYTE + count * 32_000
+    assert host.resident_bytes(node.daemon.pid) < before + bound
 
 
 def test_a_head_has_a_limit(net, space):

@@ -151,3 +151,36 @@ def test_a_proxy_that_refuses_is_named_without_its_password(net, start_node):
     assert (response.status, api.connections) == (502, 0)
     assert "proxy" in response.text
     assert "mistaken" not in response.text + node.log.read_text() + session.do("audit").text()
+
+
+@pytest.fixture
+def echoing_proxy(net):
+    """Answers every request itself, with the credentials that came with it."""
+
+    def answer(request, peer):
+        peer.reply(request["Proxy-Authorization"].encode())
+
+    return net.web("proxy.test", answer, plain=[3128], tls=[])
+
+
+@pytest.mark.trust(18)
+def test_the_proxys_password_does_not_come_back(echoing_proxy, start_node):
+    space = start_node({"egress.proxy": "http://ada:s3cret-word@proxy.test:3128"}).space
+    response = fetch(space.create("--allow", "api.test"), "http://api.test")
+    assert echoing_proxy.requests[0]["Proxy-Authorization"] == "Basic YWRhOnMzY3JldC13b3Jk"
+    assert response.text == "Basic " + "*" * 20
+
+
+@pytest.mark.trust(15)
+def test_slow_names_do_not_get_an_address_to_the_proxy_unchecked(net, echoing_proxy, start_node):
+    private, public = net.name("private.test"), net.name("public.test", public=True)
+    net.resolver.ignored = ".slow.test"
+    space = start_node({"egress.proxy": "http://ada:s3cret-word@proxy.test:3128"}).space
+    session = space.create(*allowing("@web", "*.slow.test"))
+    session.background("for n in $(seq 12); do wget -q http://n$n.slow.test & done; wait")
+    eventually(lambda: len(set(net.resolver.asked)) >= 4, "the lookups")
+    assert fetch(session, f"http://{private}").is_denial
+    Dialed(session, public, 80)
+    eventually(lambda: public.encode() in echoing_proxy.received(), "the public address")
+    assert private.encode() not in echoing_proxy.received()
+    net.resolver.forget()  # A node that stops waits for its lookups.

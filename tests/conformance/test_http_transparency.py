@@ -8,6 +8,7 @@ import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from subprocess import PIPE, STDOUT
 
 import pytest
 
@@ -348,3 +349,21 @@ def test_what_a_server_sends_unasked_is_not_another_requests_response(net, space
         client = Dialed(session, "site.test")
         assert client.ask(headers={"Connection": "close"}).body == b"mine"
         client.outcome()
+
+
+def test_a_server_may_renegotiate_tls_1_2_before_it_answers(net, space):
+    address = net.name("site.test")
+    options = ["-tls1_2", "-state", "-accept", f"{address}:443", "-cert"]
+    argv = ["openssl", "s_server", *options, net.authority.issue("site.test")]
+    server = net.daemon(argv, address, 443, stdin=PIPE, stdout=PIPE, stderr=STDOUT, bufsize=0)
+
+    def await_line(text):
+        assert any(text in line for line in server.stdout)
+
+    client = Dialed(space.create("--allow", "site.test"), "site.test")
+    client.send_request()
+    await_line(b"Host: site.test")
+    server.stdin.write(b"r\n")
+    await_line(b"write finished")
+    server.stdin.write(ok({"Content-Length": 4}) + b"done")
+    assert client.read_message().body == b"done"

@@ -87,6 +87,16 @@ def test_it_goes_only_where_it_is_bound(net, space):
     assert api.requests[-1]["Authorization"] == f"Bearer {VALUE}"
 
 
+def test_a_path_of_one_slash_never_means_every_path(net, space):
+    net.web("api.test")
+    holder = Holder(space, "other.test")
+    setting = ["secret", "set", "KEY", "--host", "api.test", "--path", "/"]
+    space(*setting, stdin=VALUE.encode()).refused("/*")
+    space(*setting, "--method", "GET", stdin=VALUE.encode()).text()
+    assert holder.fetch("https://api.test/").text == "hello"
+    assert holder.fetch("https://api.test/admin").is_denial
+
+
 def test_it_goes_without_tls_only_if_it_was_bound_so(net, space):
     api = net.web("api.test")
     holder = Holder(space, "api.test")

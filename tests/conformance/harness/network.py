@@ -106,6 +106,7 @@ class Network:
         self.resolver.forget()
 
     def close(self):
+        self.resolver.forget()
         self.stack.close()
 
     def keep(self, closable):

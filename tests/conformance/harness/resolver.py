@@ -14,13 +14,16 @@ class Resolver(socketserver.UDPServer):
 
     def __init__(self, address):
         super().__init__((address, 53), None)
+        self.unanswered = []
         self.forget()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def forget(self):
         self.names = {}
         self.asked = []
-        self.ignored = None  # The ending of names that get no answer at all.
+        self.ignored = None  # The ending of names that get no answer until the next `forget`.
+        while self.unanswered:  # Or they would be asked again during a later test.
+            self.finish_request(*self.unanswered.pop())
 
     def finish_request(self, request, client_address):
         query, end, labels = request[0], 12, []
@@ -30,6 +33,7 @@ class Resolver(socketserver.UDPServer):
         name, (kind,) = ".".join(labels).lower(), struct.unpack_from("!H", query, end + 1)
         self.asked.append(name)
         if self.ignored and name.endswith(self.ignored):
+            self.unanswered.append((request, client_address))
             return
         known = self.names.get(name, [])
         if not isinstance(known, list):

@@ -1,7 +1,7 @@
-"""Usage: open_many COUNT HOST PORT BYTES-IN-HEX
+"""Usage: open_many COUNT HOST PORT SIZE
 
-Opens that many connections, sends the bytes on each and reads nothing. Holds them until its input
-ends.
+Opens that many connections, sends the first SIZE bytes of its input on each, and reads nothing.
+Holds them until its input ends.
 """
 
 import contextlib
@@ -9,13 +9,14 @@ import resource
 import socket
 import sys
 
-count, host, port, data = sys.argv[1:]
+count, host, port, size = sys.argv[1:]
+data = sys.stdin.buffer.read(int(size))
 resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
 address = (socket.gethostbyname(host), int(port))
 held = []
 for _ in range(int(count)):
     with contextlib.suppress(ConnectionError):
         held.append(socket.create_connection(address))
-        held[-1].send(bytes.fromhex(data))
+        held[-1].sendall(data)
 print("ready", flush=True)
 sys.stdin.read()
