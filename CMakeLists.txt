@@ -11,13 +11,19 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")  # Assertions stay on.
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
-if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "")
+find_program(CCACHE ccache)
+if(CCACHE)
+  # Without these two, it would pass over whatever uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
+  add_compile_options(-fpch-preprocess)
 endif()
 
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -fstack-protector-strong
                     -ffunction-sections -fdata-sections)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # It finds these in sound uses of std::string, depending on what it has inlined.
+  add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread)
+endif()
 add_compile_definitions(SPACE_VERSION="${PROJECT_VERSION}" _GLIBCXX_ASSERTIONS)
 add_link_options(-fuse-ld=mold -Wl,--gc-sections -Wl,-z,relro,-z,now)
 include_directories(${PROJECT_SOURCE_DIR})
@@ -41,3 +47,14 @@ if(SPACE_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
+
+# Reading these headers would be half the work of compiling most files.
+target_precompile_headers(
+  space_messages PRIVATE <algorithm> <array> <chrono> <deque> <filesystem> <functional> <map>
+  <memory> <mutex> <optional> <set> <span> <vector> <messages/result.hpp>)
+foreach(target space_os space_archive space_templates space_changes space_client space_cli
+               space_node space_guest space-bench)
+  if(TARGET ${target})
+    target_precompile_headers(${target} REUSE_FROM space_messages)
+  endif()
+endforeach()

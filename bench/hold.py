@@ -11,7 +11,7 @@ import ssl
 import sys
 
 
-def ask(connection):
+def ask(connection: http.client.HTTPSConnection) -> None:
     key = os.environ["BENCH_KEY"]
     connection.request("GET", "/keyed/small", headers={"Authorization": f"Bearer {key}"})
     response = connection.getresponse()

@@ -8,9 +8,9 @@
 #include <map>
 #include <set>
 
-#include "runtime/node/task.hpp"
 #include "messages/actors.hpp"
 #include "runtime/node/services.hpp"
+#include "runtime/node/task.hpp"
 
 namespace space {
 

@@ -15,7 +15,7 @@ bool backlog::add(log_id id, const pb::AuditRecord& record, std::string encoded)
     if (kind == pb::Lifecycle::REMOVED) more.ends = true;
     if (more.records.empty()) more.may_follow_end = kind == pb::Lifecycle::SNAPSHOT_REMOVED;
   }
-  const size_t cost = encoded.size() + 2 * sizeof encoded;
+  const size_t cost = encoded.size() + 2 * sizeof(std::string);
   // One gap stands for all that was lost, so nothing may be kept after it.
   if (!has_log || more.lost > 0 || more.bytes + cost > session_bytes ||
       of_tenant + cost > tenant_bytes || bytes_ + cost > node_bytes) {

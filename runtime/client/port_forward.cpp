@@ -147,8 +147,7 @@ result<> port_forward::serve(const tcp::listener& local) {
 
     if (!events_->advance() || events_->reply()) {
       // Unlike a subscription, this waits for a node that is restarting.
-      const result<> back =
-          node_.inspect(session_).and_then([this](auto) { return watch_session(); });
+      result<> back = node_.inspect(session_).and_then([this](auto) { return watch_session(); });
       if (!back && back.error().code != code::NOT_FOUND) return back;
       if (!back) return {};
     }

@@ -96,7 +96,7 @@ result<std::optional<byte_range::answer>> narrowing_of(const message_head& respo
   const auto range = response.status == 206 ? range_of(request) : std::nullopt;
   if (!range) return std::nullopt;
   const header* given = response.find(field::content_range);
-  const auto narrowed = range->within(given == nullptr ? "" : given->value);
+  auto narrowed = range->within(given == nullptr ? "" : given->value);
   if (narrowed) return narrowed;
   return fail(code::PROTOCOL, "its Content-Range is malformed");
 }

@@ -4,6 +4,7 @@
 #include <netdb.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "runtime/os/fd.hpp"
 
@@ -12,6 +13,7 @@ namespace {
 
 constexpr size_t max_running_of_session = 6;
 constexpr size_t max_running_of_tenant = 24;
+constexpr size_t max_running = 256;
 
 std::optional<address> address_in(const sockaddr* given) {
   address found;
@@ -79,7 +81,7 @@ void resolver::start_waiting() {
   for (auto& [session, each] : by_session_) {
     size_t& of_tenant = running_by_tenant_[each.tenant];
     // A session's first lookup may pass its tenant's limit, so that siblings do not hold it up.
-    while (!each.waiting.empty() && running_ < thread_count &&
+    while (!each.waiting.empty() && running_ < max_running &&
            each.running < max_running_of_session &&
            of_tenant < max_running_of_tenant + (each.running == 0 ? max_running_of_session : 0)) {
       const auto entry = each.by_host.find(each.waiting.front());
@@ -91,14 +93,24 @@ void resolver::start_waiting() {
       }
       for (size_t* count : {&running_, &of_tenant, &each.running}) ++*count;
       job->started = std::chrono::steady_clock::now();
-      threads_.submit([this, session, job] { run(session, *job); });
+      std::thread([this, back = gate_, session, job] {
+        const auto places = look_up(job->host);
+        const std::lock_guard lock(back->mutex);
+        if (back->is_open) complete(session, *job, places);
+      }).detach();
     }
   }
   std::erase_if(by_session_, [](const auto& entry) { return entry.second.by_host.empty(); });
 }
 
-void resolver::run(const std::string& session, lookup& job) {
-  job.found = look_up(job.host).and_then([this](const auto& places) { return classify(places); });
+void resolver::finish() {
+  const std::lock_guard lock(gate_->mutex);
+  gate_->is_open = false;
+}
+
+void resolver::complete(const std::string& session, lookup& job,
+                        const result<std::vector<address>>& places) {
+  job.found = places.and_then([this](const auto& all) { return classify(all); });
   {
     const std::lock_guard lock(mutex_);
     queue& own = by_session_.at(session);

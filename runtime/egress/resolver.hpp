@@ -32,7 +32,8 @@ class resolver {
   /// dropped if nobody holds it when its turn comes.
   std::shared_ptr<const lookup> ask(const asker& from, const std::string& host, callback on_done);
 
-  void finish() { threads_.finish(); }
+  /// Does not wait for the host's resolver, which nothing can interrupt.
+  void finish();
 
  private:
   struct queue {
@@ -43,10 +44,9 @@ class resolver {
   };
 
   void start_waiting();
-  void run(const std::string& session, lookup& job);
+  void complete(const std::string& session, lookup& job,
+                const result<std::vector<address>>& places);
   result<std::vector<located>> classify(const std::vector<address>& places);
-
-  static constexpr size_t thread_count = 48;
 
   std::mutex mutex_;
   std::map<std::string, queue> by_session_;
@@ -57,7 +57,12 @@ class resolver {
   std::vector<address> own_addresses_;
   steady_time own_listed_;
 
-  workers threads_{thread_count};
+  /// A lookup's thread may outlive us, and comes back only through this.
+  struct gate {
+    std::mutex mutex;
+    bool is_open = true;
+  };
+  std::shared_ptr<gate> gate_ = std::make_shared<gate>();
 };
 
 }  // namespace space::egress

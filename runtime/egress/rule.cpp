@@ -189,7 +189,7 @@ result<rule> parse_rule(std::string_view text) {
 }
 
 result<rule> parse_secret_host(std::string_view text) {
-  const rule parsed = SPACE_TRY(parse_rule(text));
+  rule parsed = SPACE_TRY(parse_rule(text));
   if (parsed.is_inspected()) return parsed;
   return fail(code::INVALID, "a secret goes only into HTTP requests to named hosts, so not to ",
               parsed.text);

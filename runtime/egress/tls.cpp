@@ -70,8 +70,7 @@ result<signed_key> impersonator::identity_of(const std::string& host) {
     return found->second.identity;
   const std::shared_ptr<EVP_PKEY> key = leaf_key_;
   lock.unlock();
-  const signed_key made =
-      SPACE_TRY(SPACE_TRY(authority_).issue(std::array{host}, valid_days, key.get()));
+  signed_key made = SPACE_TRY(SPACE_TRY(authority_).issue(std::array{host}, valid_days, key.get()));
   lock.lock();
   leaf_key_ = made.key;
   if (leaves_.size() >= max_leaves) leaves_.clear();

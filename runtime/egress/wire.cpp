@@ -102,9 +102,9 @@ task<> wire::start_tls(owned<SSL> session) {
   for (int status = 0; (status = ::SSL_do_handshake(tls())) != 1;) {
     const bool goes_on = ::SSL_get_error(tls(), status) == SSL_ERROR_WANT_READ;
     const std::string problem = goes_on ? "" : openssl_problem();
-    const result<> flushed = co_await flush();
+    result<> flushed = co_await flush();
     if (!goes_on) co_return fail(code::PROTOCOL, problem);
-    SPACE_CO_CHECK(flushed);
+    if (!flushed) co_return flushed;
     co_await await_input();
     SPACE_CO_TRY(arrived, receive());
     if (has_ended_) co_return fail(code::INTERRUPTED, "it was closed during the TLS handshake");

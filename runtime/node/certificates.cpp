@@ -54,7 +54,7 @@ result<signed_key> certify(const subject& holder, EVP_PKEY* existing, const sign
   constexpr int backdated_days = 2;  // For clocks that are behind.
   constexpr size_t longest_common_name = 64;
   if (existing != nullptr) ::EVP_PKEY_up_ref(existing);
-  const signed_key made{
+  signed_key made{
       {existing != nullptr ? existing : ::EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"),
        ::EVP_PKEY_free},
       {::X509_new(), ::X509_free}};
@@ -119,7 +119,7 @@ result<signed_key> signed_key::issue(std::span<const std::string> names, int day
 }
 
 result<signed_key> signed_key::from_pem(const pem_pair& text) {
-  const signed_key read{
+  signed_key read{
       {::PEM_read_bio_PrivateKey(reader_of(text.key).get(), nullptr, nullptr, nullptr),
        ::EVP_PKEY_free},
       {::PEM_read_bio_X509(reader_of(text.certificate).get(), nullptr, nullptr, nullptr),

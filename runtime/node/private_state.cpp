@@ -41,8 +41,7 @@ result<pem_pair> private_state::lasting_authority(const std::string& name) {
     return SPACE_TRY(signed_key::from_pem({both, both})).to_pem();
   }
   // Verifiers find an issuer by name, so those of two nodes must differ.
-  const pem_pair made =
-      SPACE_TRY(signed_key::make_authority(concat(name, ' ', random_hex(8)))).to_pem();
+  pem_pair made = SPACE_TRY(signed_key::make_authority(concat(name, ' ', random_hex(8)))).to_pem();
   SPACE_TRY(state.put_record(name, name, sealer.seal(made.certificate + made.key, name)));
   return made;
 }

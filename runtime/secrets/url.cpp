@@ -66,7 +66,7 @@ result<web_place> parse_url(const std::string& url) {
   const std::string scheme = part_of(parsed.get(), CURLUPART_SCHEME);
   std::string host = lower_case(part_of(parsed.get(), CURLUPART_HOST));
   if (host.starts_with('[')) host = host.substr(1, host.size() - 2);
-  const web_place place{host, scheme == "https", is_loopback(host)};
+  web_place place{host, scheme == "https", is_loopback(host)};
   if (place.is_tls || (scheme == "http" && place.is_loopback)) return place;
   return fail(code::INVALID, "must be https://, or http:// on loopback");
 }

@@ -183,4 +183,3 @@ def test_slow_names_do_not_get_an_address_to_the_proxy_unchecked(net, echoing_pr
     Dialed(session, public, 80)
     eventually(lambda: public.encode() in echoing_proxy.received(), "the public address")
     assert private.encode() not in echoing_proxy.received()
-    net.resolver.forget()  # A node that stops waits for its lookups.

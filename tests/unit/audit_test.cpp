@@ -40,7 +40,7 @@ std::string sha256_of(const std::string& text) {
 }
 
 class audit_log : public testing::Test {
- protected:
+ public:
   audit_log() {
     settings.audit_session_size = 64 * kibibyte;
     settings.audit_size = mebibyte;
