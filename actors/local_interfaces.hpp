@@ -15,7 +15,7 @@ struct claim_slot {};
 
 /// Answered with null if none is ready.
 struct claim_warm {
-  std::string template_digest;
+  pb::Session session;
 };
 
 struct session_changed {
@@ -153,6 +153,7 @@ using pool_slot_actor = supervised_actor::extend<replies_to<await_ready>::with<p
 struct slot_kind {
   std::string template_digest;
   bool durable = true;
+  std::string backend = "native";
 
   auto operator<=>(const slot_kind&) const = default;
 };
@@ -184,7 +185,7 @@ relay_actor spawn_import_job(services& host, const local_node& node, std::string
 /// `draft` has all of the record but what the backend will tell.
 snapshot_job_actor spawn_snapshot_job(services& host, const supervised_actor& session,
                                       local_node node, pb::SnapshotRecord draft,
-                                      bool freeze_meanwhile);
+                                      snapshot_mode mode);
 
 /// Sends the first of `sides` to the client, in the form that `request` names.
 relay_actor spawn_read_job(services& host, const local_node& node,

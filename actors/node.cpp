@@ -100,7 +100,7 @@ class node : public actor_state {
         [this](const pin_head& of) { return to_response(snapshots_.pin_head_of(of.session)); },
         [this](snapshot_taken& taken) { return to_response(snapshots_.publish(std::move(taken))); },
         [this](const drop_rolling_snapshots& of) { return snapshots_.drop_rolling(of.session); },
-        [this](const claim_warm& of) { return respond(pool_.claim_if_ready(of.template_digest)); }};
+        [this](const claim_warm& of) { return respond(pool_.claim_if_ready(of.session)); }};
   }
 
  private:
@@ -196,9 +196,9 @@ class node : public actor_state {
         for (const auto& [id, actor] : actors) sandboxes[id] = directory_.at(id).sandbox();
       }
       auto measure = [&host = host, sandboxes]() -> result<reading> {
-        reading now{host_memory("MemAvailable"), host.sandboxes.measure("").memory_bytes(), {}};
+        reading now{host_memory("MemAvailable"), host.backends.pool.measure("").memory_bytes(), {}};
         for (const auto& [id, sandbox] : sandboxes)
-          now.each[id] = host.sandboxes.measure(sandbox).memory_bytes();
+          now.each[id] = host.backends.pool.measure(sandbox).memory_bytes();
         return now;
       };
       SPACE_CO_TRY(now, co_await run_on(host.requests, measure));

@@ -85,6 +85,8 @@ task<pb::Session> node_sessions::create(std::string tenant, pb::CreateSession re
   SPACE_CO_TRY(network, egress::changed_network(tenant, planned, request.network(), {},
                                                 host_.settings, host_.vault));
   *planned.mutable_network() = std::move(network);
+  SPACE_CO_TRY(backend, host_.backends.choose(request.backend()));
+  planned.set_backend(backend);
   SPACE_CO_TRY(record, admit(tenant, std::move(planned), request));
   const auto sandbox = co_await give_sandbox(record);
   if (!sandbox) {
@@ -95,18 +97,32 @@ task<pb::Session> node_sessions::create(std::string tenant, pb::CreateSession re
   co_return record.session();
 }
 
-/// Once this has succeeded, the session is in the store and owns the sandbox.
-task<shared_sandbox> node_sessions::give_sandbox(pb::SessionRecord& record) {
-  const pb::Session& session = record.session();
-  const slot_kind kind{session.template_digest(), session.lifetime() != pb::WITH_CLIENT};
+task<warm_pool::claimed> node_sessions::claim_for(const pb::Session& session) {
+  const pb::Limits& limits = session.limits();
+  const bool is_native = session.backend() == "native";
+  if (!is_native && limits.disk_bytes() > host_.settings.disk) {  // More than a warm machine has.
+    auto start = [&host = host_, session] {
+      return host.start_sandbox(session.backend(), {"", session.template_digest(), session.limits()});
+    };
+    SPACE_CO_TRY(sandbox, co_await owner_.run_on(host_.snapshots, start));
+    co_return warm_pool::claimed{sandbox};
+  }
+  const slot_kind kind{session.template_digest(), !is_native || session.lifetime() != pb::WITH_CLIENT, session.backend()};
   SPACE_CO_TRY(claimed, co_await with_.pool.claim(kind));
-  const shared_sandbox sandbox = claimed.sandbox;
-  if (session.limits().SerializeAsString() != host_.settings.default_limits().SerializeAsString()) {
-    auto limit = [&host = host_, sandbox, limits = session.limits()] {
-      return host.sandboxes.set_limits(sandbox->id, limits);
+  if (limits.SerializeAsString() != host_.settings.default_limits().SerializeAsString()) {
+    auto limit = [&backend = host_.backends.named(kind.backend), sandbox = claimed.sandbox, limits] {
+      return backend.set_limits(sandbox->id, limits);
     };
     SPACE_CO_CHECK(co_await owner_.run_on(host_.requests, limit));
   }
+  co_return claimed;
+}
+
+/// Once this has succeeded, the session is in the store and owns the sandbox.
+task<shared_sandbox> node_sessions::give_sandbox(pb::SessionRecord& record) {
+  const pb::Session& session = record.session();
+  SPACE_CO_TRY(claimed, co_await claim_for(session));
+  const shared_sandbox sandbox = claimed.sandbox;
   record.set_sandbox(sandbox->id);
   record.mutable_session()->set_from_warm_pool(claimed.was_ready);
   auto commit = [&host = host_, sandbox, record]() -> result<> {
@@ -114,7 +130,7 @@ task<shared_sandbox> node_sessions::give_sandbox(pb::SessionRecord& record) {
     sandbox->ownership.keep();
     return {};
   };
-  if (kind.durable) {
+  if (session.lifetime() != pb::WITH_CLIENT) {
     SPACE_CO_CHECK(co_await owner_.run_on(host_.store_thread, commit));
     if (!std::exchange(commit_is_due_, true)) owner_.detach(commit_files_soon());
   } else {
@@ -130,7 +146,7 @@ task<> node_sessions::commit_files_soon() {
   co_await owner_.sleep_for(500ms);
   commit_is_due_ = false;
   host_.run_chore(host_.chores, "cannot commit new sessions",
-                  [&host = host_] { return host.sandboxes.commit(); });
+                  [&host = host_] { return host.backends.pool.commit(); });
   co_return {};
 }
 
@@ -154,7 +170,7 @@ task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch reque
       sandboxes = failure(admitted.error());
     }
   }
-  if (sandboxes) sandboxes = co_await give_sandboxes(branches);
+  if (sandboxes) sandboxes = co_await give_sandboxes(branches, source.record, request.files_only());
   if (!sandboxes) {
     for (const pb::SessionRecord& record : branches) release(record.session().id(), 0);
     co_return failure(sandboxes.error());
@@ -170,13 +186,13 @@ task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch reque
 
 /// As `give_sandbox`, for all or for none.
 task<std::vector<shared_sandbox>> node_sessions::give_sandboxes(
-    std::vector<pb::SessionRecord>& branches) {
+    std::vector<pb::SessionRecord>& branches, const pb::SnapshotRecord& origin, bool files_only) {
   std::vector<task<shared_sandbox>> starting;
   for (pb::SessionRecord& record : branches) {
-    SPACE_CO_TRY(warm, co_await with_.pool.claim_if_ready(record.session().template_digest()));
+    SPACE_CO_TRY(warm, co_await with_.pool.claim_if_ready(record.session()));
     record.mutable_session()->set_from_warm_pool(warm != nullptr);
-    auto start = [&host = host_, origin = record.origin(), plan = plan_sandbox(record), warm] {
-      return host.start_from(origin, plan, warm);
+    auto start = [&host = host_, origin, files_only, plan = plan_sandbox(record), warm] {
+      return host.start_from(origin, files_only, plan, warm);
     };
     starting.push_back(owner_.begin(owner_.run_on(host_.snapshots, start)));
   }

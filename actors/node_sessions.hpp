@@ -38,8 +38,9 @@ class node_sessions {
  private:
   result<pb::SessionRecord> admit(const std::string& tenant, pb::Session planned,
                                   const pb::CreateSession& request);
+  task<warm_pool::claimed> claim_for(const pb::Session& session);
   task<shared_sandbox> give_sandbox(pb::SessionRecord& record);
-  task<std::vector<shared_sandbox>> give_sandboxes(std::vector<pb::SessionRecord>& branches);
+  task<std::vector<shared_sandbox>> give_sandboxes(std::vector<pb::SessionRecord>& branches, const pb::SnapshotRecord& origin, bool files_only);
   void launch(const pb::SessionRecord& record, const shared_sandbox& sandbox,
               const stream_peer& holder);
   task<local_session> find_actor(std::string tenant, std::string id_or_name);

@@ -136,6 +136,8 @@ result<stream_end> node_snapshots::start_read(const std::string& tenant,
       return fail(code::INVALID, since.id(),
                   " has another template, so the two cannot be compared");
     }
+    if (sides.back().pin && since.settings().backend() != settings.backend())
+      return fail(code::INVALID, since.id(), " has another backend, so the two cannot be compared");
     order.set_since(since.id());
     order.set_common_generation(catalog_.common_generation(source.record.info().id(), since.id()));
   }

@@ -71,6 +71,7 @@ void node_templates::collect(const std::string& digest) {
           if (record.info().digest() == digest) return {};
         }
         SPACE_TRY(host.state.flush());  // No session that a power cut would bring back needs it.
+        for (const auto& [name, each] : host.backends.others()) each.one->forget_template(digest);
         return host.templates.remove(digest);
       });
 }

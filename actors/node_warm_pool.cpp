@@ -54,8 +54,9 @@ task<warm_pool::claimed> warm_pool::claim(slot_kind kind, std::chrono::milliseco
   }
 }
 
-task<shared_sandbox> warm_pool::claim_if_ready(std::string template_digest) {
-  const slot_kind kind{std::move(template_digest), false};  // Its own root unmounts with no flush.
+task<shared_sandbox> warm_pool::claim_if_ready(pb::Session session) {
+  if (session.backend() != "native") co_return nullptr;  // A machine cannot change its disk.
+  const slot_kind kind{session.template_digest(), false};  // Its own root unmounts with no flush.
   if (std::ranges::none_of(shelf_for(kind).slots, &slot::ready)) {
     refill_soon(refill_delay);
     co_return nullptr;

@@ -19,7 +19,7 @@ class warm_pool {
   task<claimed> claim(slot_kind kind, std::chrono::milliseconds busy_for = 0ms);
 
   /// For a branch or a rollback to refit. Null if none is ready: starting one would be no quicker.
-  task<shared_sandbox> claim_if_ready(std::string template_digest);
+  task<shared_sandbox> claim_if_ready(pb::Session session);
 
   /// Keeps sandboxes of this template ready even while nobody asks for it.
   void pin(const std::string& template_digest);

@@ -24,16 +24,16 @@ class pool_slot : public actor_state {
   void describe(pb::ActorStatus& status) const override {
     constexpr size_t digits = 12;
     status.set_name(concat(storage::folder_name_of(kind_.template_digest).substr(0, digits),
-                           kind_.durable ? "" : " for runs"));
+                           kind_.durable ? "" : " for runs", kind_.backend == "native" ? "" : " in " + kind_.backend));
     status.set_state(starting_.is_free() ? "ready" : "starting");
   }
 
   task<> start() {
     const auto turn = co_await starting_.take_turn();
     auto work = [&host = host, kind = kind_] {
-      return host.start_sandbox(kind.template_digest, kind.durable);
+      return host.start_sandbox(kind.backend, {"", kind.template_digest, host.settings.default_limits(), kind.durable});
     };
-    sandbox_ = co_await run_on(host.requests, work);
+    sandbox_ = co_await run_on(host.starters_for(kind_.backend), work);
     co_return {};
   }
 

@@ -21,6 +21,7 @@ class sandbox : public actor_state {
       : actor_state(self, shared, "sandbox"),
         self_(self),
         id_(record.sandbox()),
+        backend_(host.backends.of(id_)),
         memory_limit_(record.session().limits().memory_bytes()),
         network_(std::move(network)),
         guest_(*this, std::move(*channel), multiplexer::role::opener,
@@ -105,7 +106,7 @@ class sandbox : public actor_state {
   result<stream_end> open(pb::GuestRequest& request, const stream_end& client) {
     if (request.has_offer_connections()) return fail(code::DENIED, "only the node may ask that");
     if (request.has_exec())
-      request.mutable_exec()->set_oom_kills_before(host.sandboxes.oom_kills(id_));
+      request.mutable_exec()->set_oom_kills_before(backend_.oom_kills(id_));
     const uint32_t stream = SPACE_TRY(guest_.open(request, client));
     if (request.has_exec()) begin_command(stream, request.exec());
     if (request.has_kill()) host.metrics.count_kill("user");
@@ -148,8 +149,9 @@ class sandbox : public actor_state {
   void on_offer(const frame& arrived) {
     guest_.consumed(arrived);
     const pb::Dial dial = parse<pb::Event>(arrived).value_or(pb::Event()).dial();
-    auto admitted =
-        egress::admission::grant(network_, dial, guest_.take_socket(dial.socket_cookie()));
+    os::unique_fd socket = guest_.take_socket(dial.socket_cookie());
+    if (!socket) socket = backend_.fetch_socket(id_, dial.socket_cookie());
+    auto admitted = egress::admission::grant(network_, dial, std::move(socket));
     if (!admitted) return;
     const supervised_actor child = spawn_egress(host, self_, std::move(admitted));
     watch(child.address(), [this, place = egress_.insert(egress_.end(), child)](
@@ -162,10 +164,10 @@ class sandbox : public actor_state {
     exit.clear_out_of_memory();
     // If it ended long ago, the kills since then may be of others.
     if (!just_ended && (exit.reason() != pb::Exit::SIGNALLED || exit.signal() != SIGKILL)) return;
-    const uint64_t oom_kills = host.sandboxes.oom_kills(id_);
+    const uint64_t oom_kills = backend_.oom_kills(id_);
     if (oom_kills <= exit.oom_kills_before()) return;
     exit.mutable_out_of_memory()->set_limit_bytes(memory_limit_);
-    exit.mutable_out_of_memory()->set_peak_bytes(host.sandboxes.peak_memory(id_));
+    exit.mutable_out_of_memory()->set_peak_bytes(backend_.peak_memory(id_));
     host.metrics.count_kill("out_of_memory",
                             oom_kills - std::max(exit.oom_kills_before(), counted_oom_kills_));
     counted_oom_kills_ = oom_kills;
@@ -174,6 +176,7 @@ class sandbox : public actor_state {
   /// A living guest never hangs up, nor breaks the protocol.
   void on_broken(const error& cause) {
     if (cause.code == code::LIMIT) return quit({code::INTERRUPTED, cause.message});  // Only slow.
+    if (const std::string why = backend_.why_lost(id_); !why.empty()) return quit({code::SANDBOX_LOST, why});
     const bool hung_up = cause.code == code::INTERRUPTED;
     quit({code::SANDBOX_LOST,
           hung_up ? "the sandbox died" : "the sandbox's guest failed: " + cause.message});
@@ -181,6 +184,7 @@ class sandbox : public actor_state {
 
   interface::pointer self_;
   std::string id_;
+  backend& backend_;
   uint64_t memory_limit_;
   std::shared_ptr<egress::scope> network_;
   stream_relay guest_;

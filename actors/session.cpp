@@ -87,9 +87,9 @@ task<pb::Session> session::inspect() {
   if (!sandbox_) co_await turns_.take_turn();  // It may be about to find its sandbox gone.
   pb::Session shown = info();
   if (short_of_memory_) shown.set_note(frozen_note);
-  pb::Usage& usage = *shown.mutable_usage() = host.sandboxes.measure(record_.sandbox());
-  usage.set_peak_memory_bytes(host.sandboxes.peak_memory(record_.sandbox()));
-  usage.set_oom_kills(host.sandboxes.oom_kills(record_.sandbox()));
+  pb::Usage& usage = *shown.mutable_usage() = backend_.measure(record_.sandbox());
+  usage.set_peak_memory_bytes(backend_.peak_memory(record_.sandbox()));
+  usage.set_oom_kills(backend_.oom_kills(record_.sandbox()));
   co_return shown;
 }
 
@@ -100,7 +100,7 @@ task<pb::Session> session::change_state(pb::ChangeState request) {
   if (request.state() == pb::SUSPENDED) {
     SPACE_CO_CHECK(co_await suspend_sandbox(request.files_only(), std::string()));
   } else if (request.state() == pb::RUNNING && !sandbox_) {
-    SPACE_CO_CHECK(co_await wake());
+    SPACE_CO_CHECK(co_await wake(request.files_only()));
   } else {
     SPACE_CO_CHECK(co_await set_paused(request.state() == pb::PAUSED));
   }
@@ -110,8 +110,8 @@ task<pb::Session> session::change_state(pb::ChangeState request) {
 // ---- Freezing ----
 
 task<> session::set_frozen(bool frozen) {
-  auto apply = [&host = host, id = record_.sandbox(), frozen] {
-    return host.sandboxes.freeze(id, frozen);
+  auto apply = [&backend = backend_, id = record_.sandbox(), frozen] {
+    return backend.freeze(id, frozen);
   };
   co_return co_await run_on(host.requests, apply);
 }
@@ -149,12 +149,12 @@ void session::supervise_sandbox(os::unique_fd channel) {
   });
 }
 
-/// Its clients are told `why` their commands have ended.
-void session::dismiss_sandbox(const char* why) {
-  short_of_memory_ = false;
+/// Its clients are told `why` their commands have ended. With INTERRUPTED, they resume them.
+void session::dismiss_sandbox(const char* why, pb::Error::Code fate) {
+  if (fate == code::SANDBOX_LOST) short_of_memory_ = false;
   if (!sandbox_) return;
   unwatch(sandbox_.address());
-  self_->send_exit(sandbox_, to_caf({code::SANDBOX_LOST, why}));
+  self_->send_exit(sandbox_, to_caf({fate, why}));
   sandbox_ = nullptr;
 }
 
@@ -169,9 +169,9 @@ task<> session::recover_from(caf::error reason) {
 /// Finds the sandbox again that ran before this actor did.
 task<> session::adopt() {
   if (sandbox_ || info().state() == pb::SUSPENDED) co_return {};
-  auto connect = [&host = host, id = record_.sandbox(), frozen = should_be_frozen()] {
-    auto channel = host.sandboxes.connect(id);
-    if (channel) std::ignore = host.sandboxes.freeze(id, frozen);
+  auto connect = [&backend = backend_, id = record_.sandbox(), frozen = should_be_frozen()] {
+    auto channel = backend.connect(id);
+    if (channel) std::ignore = backend.freeze(id, frozen);
     return channel;
   };
   auto channel = co_await run_on(host.requests, connect);
@@ -187,20 +187,33 @@ task<> session::adopt() {
 task<> session::give_up_sandbox(std::string why) {
   log::warning("a session lost its sandbox", {{"session", info().id()}, {"cause", why}});
   short_of_memory_ = false;
-  auto stop = [&host = host, id = record_.sandbox()] { return host.sandboxes.stop(id); };
+  auto stop = [&backend = backend_, id = record_.sandbox()] { return backend.stop(id); };
   SPACE_CO_CHECK(co_await run_on(host.requests, stop));
   const std::string note = why + ": its processes have ended, and its files are kept";
   co_return co_await move_on(session_event::sandbox_lost, note);
 }
 
 // The row goes first: recovery would not look for the sandbox of a suspended session.
-task<> session::wake() {
-  SPACE_CO_CHECK(co_await move_on(session_event::resume, std::string()));
+task<> session::wake(bool files_only) {
+  SPACE_CO_CHECK(host.backends.choose(info().backend()));
+  const bool had_processes = record_.has_saved_processes();
+  record_.clear_has_saved_processes();
+  const result<> saved = co_await move_on(session_event::resume, std::string());
+  record_.set_has_saved_processes(had_processes && !saved);
+  SPACE_CO_CHECK(saved);
+  // Saved memory fits only the files as they are now, so no power cut may bring that row back.
+  auto flush = [&host = host] { return host.state.flush(); };
+  if (had_processes) {
+    SPACE_CO_CHECK(co_await run_on(host.flushes, flush));
+  }
   sandbox_plan plan = plan_sandbox(record_);
+  plan.restores_processes = had_processes && !files_only;
   plan.keeps_disk_limit = true;  // With its allowance for rolling snapshots.
-  auto start = [&host = host, plan] { return host.sandboxes.start(plan); };
-  auto channel = co_await run_on(host.requests, start);
+  auto start = [&backend = backend_, plan] { return backend.start(plan); };
+  auto channel = co_await run_on(host.starters_for(info().backend()), start);
   if (!channel) {
+    if (plan.restores_processes)
+      channel.error().message += "; they remain in its last snapshot, and its next command goes on without them";
     co_await move_on(session_event::suspend, channel.error().message);
     co_return within(channel.error(), "wake the session");
   }
@@ -223,7 +236,7 @@ task<stream_end> session::open(pb::GuestRequest request, stream_end client) {
       pb::Event event;
       if (!info().note().empty())
         event.set_notice(concat("woke the session (", info().note(), ')'));
-      SPACE_CO_CHECK(co_await wake());
+      SPACE_CO_CHECK(co_await wake(false));
       if (event.has_notice()) tell(client.peer, event_frame(client.stream, event));
     }
   }

@@ -40,11 +40,11 @@ class session : public actor_state {
   task<> freeze_for_node(bool frozen);
   void announce_freezing();
   void supervise_sandbox(os::unique_fd channel);
-  void dismiss_sandbox(const char* why);
+  void dismiss_sandbox(const char* why, pb::Error::Code fate = code::SANDBOX_LOST);
   task<> recover_from(caf::error reason);
   task<> adopt();
   task<> give_up_sandbox(std::string why);
-  task<> wake();
+  task<> wake(bool files_only);
   task<stream_end> open(pb::GuestRequest request, stream_end client);
 
   // ---- session_network.cpp ----
@@ -54,15 +54,17 @@ class session : public actor_state {
 
   // ---- session_snapshots.cpp ----
 
-  /// Whether processes run. That is an error unless the user has accepted leaving them out.
+  /// Whether processes run. That is an error if they cannot be saved, unless the user has
+  /// accepted leaving them out.
   task<bool> check_processes(bool files_only, const char* fate);
-  task<pinned_snapshot> run_snapshot_job(pb::Snapshot::Kind kind, bool freeze_meanwhile);
+  task<pinned_snapshot> run_snapshot_job(pb::Snapshot::Kind kind, snapshot_mode mode, bool files_only);
+  snapshot_mode files_mode(bool busy) const;
   task<pinned_snapshot> snapshot_now(capture how);
   task<pinned_snapshot> roll(const pb::FileSurvey& files);
   task<pb::Snapshot> take_snapshot(pb::TakeSnapshot request);
   task<> suspend_sandbox(bool files_only, std::string why);
   task<pb::Snapshot> roll_back(pb::Rollback request);
-  task<pb::Snapshot> replace_files(const pinned_snapshot& target);
+  task<pb::Snapshot> replace_files(const pinned_snapshot& target, snapshot_mode mode, bool files_only);
   task<pb::FileSurvey> survey(const pinned_snapshot& head);
   void on_tick();
   task<> take_rolling_snapshot();
@@ -83,6 +85,7 @@ class session : public actor_state {
   interface::pointer self_;
   local_node node_;
   pb::SessionRecord record_;
+  backend& backend_ = host.backends.of(record_.sandbox());
   std::shared_ptr<egress::scope> network_;
   turnstile turns_{*this};
   sandbox_actor sandbox_;

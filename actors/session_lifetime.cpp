@@ -79,7 +79,7 @@ task<> session::end(std::string why) {
     SPACE_CO_CHECK(co_await run_on(host.store_thread, forget));
     host.flush_store_soon();
   }
-  tell(node_, session_ended{info().id(), host.sandboxes.peak_memory(record_.sandbox()), why});
+  tell(node_, session_ended{info().id(), backend_.peak_memory(record_.sandbox()), why});
   quit({code::NOT_FOUND,
         concat("session ", info().id(), " has ended: ", why.empty() ? "it was removed" : why)});
   co_return {};

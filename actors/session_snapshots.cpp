@@ -21,15 +21,19 @@ task<bool> session::check_processes(bool files_only, const char* fate) {
   // A command that is just starting has a client, but no process yet.
   const count_commands with_clients{false};
   SPACE_CO_TRY(commands, co_await ask<uint64_t>(sandbox_, with_clients));
-  auto look = [&host = host, id = record_.sandbox()] { return host.sandboxes.find_activity(id); };
+  auto look = [&backend = backend_, id = record_.sandbox()] { return backend.find_activity(id); };
   SPACE_CO_TRY(activity, co_await run_on(host.requests, look));
   const bool busy = commands > 0 || activity.has_processes();
-  if (!busy || files_only) co_return busy;
+  if (!busy || files_only || backend_.can_save_processes()) co_return busy;
   co_return fail(code::WRONG_STATE, "the session has running processes, which ", fate,
                  "; give --files-only to accept that, or end them first (see `space ps`)");
 }
 
-task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, bool freeze_meanwhile) {
+snapshot_mode session::files_mode(bool busy) const {
+  return busy && !should_be_frozen() ? snapshot_mode::files_while_frozen : snapshot_mode::files;
+}
+
+task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, snapshot_mode mode, bool files_only) {
   const pin_head ours{info().id()};
   SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
   pb::SnapshotRecord draft;
@@ -42,11 +46,17 @@ task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, bool fr
   snapshot.set_kind(kind);
   snapshot.set_created_unix_ms(unix_ms_now());
   *snapshot.mutable_settings() = info();
+  const bool saves = mode == snapshot_mode::processes || mode == snapshot_mode::processes_and_halt;
+  draft.mutable_facts()->set_has_processes(saves || (record_.has_saved_processes() && !files_only));
+  if (mode == snapshot_mode::processes) dismiss_sandbox("a snapshot is being taken", code::INTERRUPTED);
+  if (mode == snapshot_mode::processes_and_halt)
+    dismiss_sandbox(kind == pb::Snapshot::SUSPEND ? "the session was suspended" : "the session was rolled back");
 
   snapshot_job_ =
-      spawn_snapshot_job(host, interface(self_), node_, std::move(draft), freeze_meanwhile);
+      spawn_snapshot_job(host, interface(self_), node_, std::move(draft), mode);
   auto taken = co_await ask<pinned_snapshot>(snapshot_job_, await_snapshot());
   snapshot_job_ = nullptr;
+  if (mode == snapshot_mode::processes || (saves && !taken)) co_await adopt();
   if (taken) co_return taken;
   // If the job was killed, the launcher may still have the sandbox frozen for it.
   if (sandbox_) co_await set_frozen(should_be_frozen());
@@ -56,9 +66,9 @@ task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, bool fr
 }
 
 task<pb::FileSurvey> session::survey(const pinned_snapshot& head) {
-  auto look = [&host = host, id = record_.sandbox(),
+  auto look = [&backend = backend_, id = record_.sandbox(),
                generation = head.record.facts().generation()] {
-    return host.sandboxes.survey(id, generation);
+    return backend.survey(id, generation);
   };
   co_return co_await run_on(host.snapshots, look);
 }
@@ -74,13 +84,13 @@ task<pinned_snapshot> session::snapshot_now(capture how) {
     co_return co_await roll(files);
   }
   SPACE_CO_TRY(busy, co_await check_processes(how.files_only, "a snapshot cannot hold"));
-  co_return co_await run_snapshot_job(how.kind, busy && !should_be_frozen());
+  co_return co_await run_snapshot_job(how.kind, busy && !how.files_only ? snapshot_mode::processes : files_mode(busy), how.files_only);
 }
 
 task<pinned_snapshot> session::roll(const pb::FileSurvey& files) {
   SPACE_CO_TRY(busy, co_await check_processes(true, ""));
   SPACE_CO_TRY(taken,
-               co_await run_snapshot_job(pb::Snapshot::ROLLING, busy && !should_be_frozen()));
+               co_await run_snapshot_job(pb::Snapshot::ROLLING, files_mode(busy), true));
   if (files.snapshots_count()) {
     SPACE_CO_CHECK(co_await allow_extra_disk(
         std::min(taken.record.facts().disk_bytes(), info().limits().disk_bytes())));
@@ -109,11 +119,16 @@ task<> session::suspend_sandbox(bool files_only, std::string why) {
   if (busy) {
     SPACE_CO_CHECK(co_await set_frozen(true));
   }
-  SPACE_CO_CHECK(co_await run_snapshot_job(pb::Snapshot::SUSPEND, false));
+  const bool saves = busy && !files_only;
+  SPACE_CO_CHECK(co_await run_snapshot_job(pb::Snapshot::SUSPEND, saves ? snapshot_mode::processes_and_halt : snapshot_mode::files, files_only));
   dismiss_sandbox("the session was suspended");
-  auto stop = [&host = host, id = record_.sandbox()] { return host.sandboxes.stop(id); };
+  auto stop = [&backend = backend_, id = record_.sandbox()] { return backend.stop(id); };
   SPACE_CO_CHECK(co_await run_on(host.snapshots, stop));
-  co_return co_await move_on(session_event::suspend, why);
+  record_.set_has_saved_processes(saves);
+  SPACE_CO_CHECK(co_await move_on(session_event::suspend, why));
+  auto flush = [&host = host] { return host.state.flush(); };
+  if (saves) co_return co_await run_on(host.flushes, flush);
+  co_return {};
 }
 
 task<pb::Snapshot> session::roll_back(pb::Rollback request) {
@@ -123,28 +138,34 @@ task<pb::Snapshot> session::roll_back(pb::Rollback request) {
     co_return fail(code::INVALID, target.record.info().id(),
                    " has another template; branch from it instead");
   }
+  if (target.record.info().settings().backend() != info().backend())
+    co_return fail(code::INVALID, target.record.info().id(), " has another backend; branch from it instead");
   SPACE_CO_TRY(busy, co_await check_processes(request.files_only(), "a rollback would end"));
   if (busy) {
     SPACE_CO_CHECK(co_await set_frozen(true));
   }
-  const auto replaced = co_await replace_files(target);
-  if (!replaced && busy) co_await set_frozen(should_be_frozen());
+  const auto replaced = co_await replace_files(target, busy && !request.files_only() ? snapshot_mode::processes_and_halt : snapshot_mode::files, request.files_only());
+  if (!replaced && busy) {
+    co_await adopt();
+    co_await set_frozen(should_be_frozen());
+  }
   co_return replaced;
 }
 
 // The new sandbox is made beside the old, and one row switches between them.
-task<pb::Snapshot> session::replace_files(const pinned_snapshot& target) {
-  const claim_warm wanted{info().template_digest()};
+task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapshot_mode mode, bool files_only) {
+  const claim_warm wanted{info()};
   SPACE_CO_TRY(warm, co_await ask<shared_sandbox>(node_, wanted));
-  auto start = [&host = host, target, plan = plan_sandbox(record_), warm] {
-    return host.start_from(target.record.info().id(), plan, warm);
+  auto start = [&host = host, target, files_only, plan = plan_sandbox(record_), warm] {
+    return host.start_from(target.record, files_only, plan, warm);
   };
   auto starting = begin(run_on(host.snapshots, start));
-  SPACE_CO_TRY(replaced, co_await run_snapshot_job(pb::Snapshot::REPLACED, false));
+  SPACE_CO_TRY(replaced, co_await run_snapshot_job(pb::Snapshot::REPLACED, mode, files_only));
   SPACE_CO_TRY(fresh, co_await starting);
 
   session_changed news{record_, ""};
   news.record.set_sandbox(fresh->id);
+  news.record.clear_has_saved_processes();
   news.record.set_origin(target.record.info().id());
   SPACE_CO_TRY(next, state_after(info().state(), session_event::roll_back));
   news.record.mutable_session()->set_state(next);
@@ -176,7 +197,7 @@ void session::on_tick() {
   const config& settings = host.settings;
   const steady_time now = std::chrono::steady_clock::now();
   // Files cannot change without the CPU, which is far cheaper to ask about.
-  const uint64_t cpu_us = host.sandboxes.cpu_time_us(record_.sandbox());
+  const uint64_t cpu_us = backend_.cpu_time_us(record_.sandbox());
   if (std::exchange(cpu_seen_us_, cpu_us) != cpu_us) {
     may_have_changed_ = true;
     last_active_ = now;
@@ -214,8 +235,8 @@ task<> session::allow_extra_disk(uint64_t bytes) {
   if (!sandbox_) co_return {};
   pb::Limits limits = info().limits();
   limits.set_disk_bytes(limits.disk_bytes() + bytes);
-  auto apply = [&host = host, id = record_.sandbox(), limits] {
-    return host.sandboxes.set_limits(id, limits);
+  auto apply = [&backend = backend_, id = record_.sandbox(), limits] {
+    return backend.set_limits(id, limits);
   };
   co_return co_await run_on(host.requests, apply);
 }
@@ -224,7 +245,7 @@ task<> session::allow_extra_disk(uint64_t bytes) {
 task<> session::suspend_if_idle() {
   if (!sandbox_ || holder_ || info().state() != pb::RUNNING) co_return {};
   last_active_ = std::chrono::steady_clock::now();  // If it is not, ask again only after as long.
-  auto look = [&host = host, id = record_.sandbox()] { return host.sandboxes.find_activity(id); };
+  auto look = [&backend = backend_, id = record_.sandbox()] { return backend.find_activity(id); };
   SPACE_CO_TRY(activity, co_await run_on(host.requests, look));
   if (activity.has_processes() || activity.has_shared_memory()) co_return {};
   const count_commands any{true};

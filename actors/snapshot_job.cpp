@@ -9,11 +9,11 @@ class snapshot_job : public actor_state {
   using interface = snapshot_job_actor;
 
   snapshot_job(interface::pointer self, services& shared, const caf::actor_addr& session,
-               local_node node, pb::SnapshotRecord draft, bool freeze_meanwhile)
+               local_node node, pb::SnapshotRecord draft, snapshot_mode mode)
       : actor_state(self, shared, "snapshot-job"),
         node_(std::move(node)),
         record_(std::move(draft)),
-        freeze_meanwhile_(freeze_meanwhile) {
+        mode_(mode) {
     follow(session);
   }
 
@@ -44,28 +44,28 @@ class snapshot_job : public actor_state {
     auto flush = [&host = host] { return host.state.flush(); };
     auto flushing = begin(run_on(host.flushes, flush));
     auto snapshot = [&host = host, sandbox = record_.sandbox(), id = record_.info().id(),
-                     freeze = freeze_meanwhile_,
-                     ownership] { return host.sandboxes.snapshot(sandbox, id, freeze); };
+                     mode = mode_,
+                     ownership] { return host.backends.of(sandbox).snapshot(sandbox, id, mode); };
     SPACE_CO_TRY(facts, co_await run_on(host.snapshots, snapshot));
     SPACE_CO_CHECK(co_await flushing);
 
-    *record_.mutable_facts() = facts;
+    record_.mutable_facts()->MergeFrom(facts);
     snapshot_taken whole{record_, ownership};
     co_return co_await ask<pinned_snapshot>(node_, std::move(whole));
   }
 
   local_node node_;
   pb::SnapshotRecord record_;
-  bool freeze_meanwhile_;
+  snapshot_mode mode_;
 };
 
 }  // namespace
 
 snapshot_job_actor spawn_snapshot_job(services& host, const supervised_actor& session,
                                       local_node node, pb::SnapshotRecord draft,
-                                      bool freeze_meanwhile) {
+                                      snapshot_mode mode) {
   return spawn_actor<snapshot_job>(session.home_system(), host, session.address(), std::move(node),
-                                   std::move(draft), freeze_meanwhile);
+                                   std::move(draft), mode);
 }
 
 }  // namespace space

@@ -14,7 +14,7 @@
 #include "actors/support/blocking.hpp"
 #include "actors/support/cluster_config.hpp"
 #include "actors/support/loop_scheduler.hpp"
-#include "runtime/backends/native_backend.hpp"
+#include "runtime/backends/machine_setup.hpp"
 #include "runtime/egress/engine.hpp"
 #include "runtime/launcher/id_ranges.hpp"
 #include "runtime/node/access.hpp"
@@ -115,7 +115,7 @@ result<> serve(const local_daemon& daemon, services& host, const tls_identity& o
   order.admin_access.set_key(of_operator.key);
   caf::anon_send(daemon, std::move(order));
   announce_readiness();
-  log::info("ready", {{"version", SPACE_VERSION}, {"backend", host.sandboxes.describe()}});
+  log::info("ready", {{"version", SPACE_VERSION}, {"backend", host.backends.pool.describe()}});
 
   std::array<pollfd, 2> ends{
       {{open.stop_signals.get(), POLLIN, 0}, {open.launcher_lifeline, POLLIN, 0}}};
@@ -134,7 +134,7 @@ result<> run_actors(services& host, const access_list& access, doors& open) {
   quotas::show_in(host.metrics);
   if (const auto& where = settings.metrics_listen) {
     const auto served = host.metrics.serve(*where, [&host] {
-      return metrics::resources{host.sandboxes.measure(""),
+      return metrics::resources{host.backends.pool.measure(""),
                                 host.templates.measure().value_or(pb::StorageUse())};
     });
     if (!served) log::error("no metrics", {{"cause", served.error().message}});
@@ -166,8 +166,9 @@ result<> run(const arguments& given) {
   const auto cgroups = SPACE_TRY(launcher::cgroup_tree::open(state.folder.get(), settings.cgroup));
   const std::string guest =
       std::filesystem::read_symlink("/proc/self/exe").replace_filename("space-guest");
+  const machine_setup machines = machine_setup::find(settings, state.path);
   const auto root = SPACE_TRY(
-      launcher::handle::start({state.folder.get(), settings.first_id, settings.headroom, guest},
+      launcher::handle::start({state.folder.get(), settings.first_id, settings.headroom, guest, machines.tools},
                               cgroups, state.lock.get()));
 
   utsname names{};
@@ -184,8 +185,10 @@ result<> run(const arguments& given) {
 
   event_loop loop;
   native_backend native(*root, cgroups);
+  backend_set backends(native);
+  machines.add_backends(backends, native, settings);
   storage::template_files templates(*root);
-  services host(std::move(settings), loop, native, templates, *kept);
+  services host(std::move(settings), loop, backends, templates, *kept);
   return run_actors(host, access, open);
 }
 

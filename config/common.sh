@@ -47,3 +47,25 @@ build() {
 update_package_lists() {
   apt-get -qq update || say "some apt sources failed; going on with the others"
 }
+
+# Unpacking a package, unlike installing it, starts no service and changes no boot loader.
+unpack_package() {
+  local package=$1 folder=$2
+  update_package_lists
+  # Such as linux-image-cloud-amd64, which only points at the current kernel.
+  if [[ $package == linux-image-* ]]; then
+    package=$(apt-cache depends "$package" | awk '$1 == "Depends:" && !seen++ { print $2 }')
+  fi
+  mkdir "$folder"
+  (cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download "$package")
+  dpkg-deb --extract "$folder"/*.deb "$folder"
+  rm "$folder"/*.deb
+}
+
+# Debian 12's own is 6.1, but it carries 6.12 too.
+unpack_guest_kernel() {
+  local package=linux-image-6.12-cloud-amd64
+  update_package_lists
+  apt-cache show "$package" &>/dev/null || package=linux-image-cloud-amd64
+  unpack_package "$package" "$1"
+}

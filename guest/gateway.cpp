@@ -6,7 +6,7 @@
 
 namespace space::guest {
 
-void gateway::advance(poll_set& waits) {
+void gateway::advance(os::poll_set& waits) {
   waits.watch(guest_contract::resolver_fd, POLLIN, [this] { answer_queries(); });
 }
 

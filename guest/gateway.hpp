@@ -1,7 +1,7 @@
 #pragma once
 
 #include "guest/dns.hpp"
-#include "guest/poll_set.hpp"
+#include "runtime/os/poll_set.hpp"
 #include "runtime/os/link.hpp"
 
 namespace space::guest {
@@ -10,7 +10,7 @@ namespace space::guest {
 /// is away, they wait in the listener's backlog.
 class gateway {
  public:
-  void advance(poll_set& waits);
+  void advance(os::poll_set& waits);
 
   /// Sends a Dial for each connection that waits, as far as `stream` has room.
   void offer_connections(os::link& node, uint32_t stream);

@@ -55,7 +55,7 @@ result<> serve(size_t cgroup_count) {
   process_table processes(std::move(shepherds), std::move(child_signals));
   gateway network;
   std::unique_ptr<node_channel> node;
-  poll_set waits;
+  os::poll_set waits;
   for (;;) {
     if (node && node->is_closed()) node.reset();
     if (node) {

@@ -194,7 +194,7 @@ std::optional<pb::Reply> node_channel::send_news(uint32_t id, stream& target) {
   return reply;
 }
 
-void node_channel::advance(poll_set& waits) {
+void node_channel::advance(os::poll_set& waits) {
   for (auto next = streams_.begin(); next != streams_.end();) {
     const auto current = next++;
     if (const auto reply = send_news(current->first, current->second)) {

@@ -17,7 +17,7 @@ class node_channel {
   node_channel& operator=(const node_channel&) = delete;
 
   /// Sends what has become ready, and says what to wait for next.
-  void advance(poll_set& waits);
+  void advance(os::poll_set& waits);
 
   bool is_closed() const { return closed_; }
 

@@ -36,7 +36,7 @@ process::process(uint64_t id, pb::Exec request, shepherd_pool& shepherds)
     room -= argument.size() + 1;
   }
   if (request.timeout_ms() > 0) {
-    deadline_ = clock::now() + std::chrono::milliseconds(request.timeout_ms());
+    deadline_ = os::clock::now() + std::chrono::milliseconds(request.timeout_ms());
   }
   if (const auto opened = io.open(request); !opened) {
     end(not_started(opened.error().message));
@@ -61,7 +61,7 @@ void process::start() {
   end(not_started(why));
 }
 
-void process::advance(poll_set& waits, clock::time_point now) {
+void process::advance(os::poll_set& waits, os::clock::time_point now) {
   if (deadline_ && now >= *deadline_) {
     deadline_.reset();
     read_reports();
@@ -126,7 +126,7 @@ void process::end(pb::Exit exit) {
   deadline_.reset();
   io.finish();
   final_offset_ = io.log.end();
-  ended_at_ = clock::now();
+  ended_at_ = os::clock::now();
 }
 
 std::vector<pid_t> process::tree_tops() const {
@@ -149,15 +149,15 @@ void process::signal_descendants(int signal) {
 }
 
 void process::kill(pb::Exit::Reason reason) {
-  const auto now = clock::now();
+  const auto now = os::clock::now();
   if (!killing_) killing_ = {reason, now + kill_patience, now};
 }
 
-void process::continue_killing(kill_in_progress& killing, poll_set& waits, clock::time_point now) {
+void process::continue_killing(kill_in_progress& killing, os::poll_set& waits, os::clock::time_point now) {
   const bool is_empty = !shepherd_ && tree_tops().empty();
   if (!is_empty && now >= killing.repeat_at) {
     kill_tree([this] { return tree_tops(); });
-    killing.repeat_at = clock::now() + kill_interval;
+    killing.repeat_at = os::clock::now() + kill_interval;
   }
   if (!is_empty && now < killing.give_up_at) return waits.wake_by(killing.repeat_at);
   // A frozen shepherd would start the command once it is thawed.
@@ -175,7 +175,7 @@ void process::hold_at(uint64_t offset) {
   release_at_.reset();
 }
 
-void process::expect_reader_back() { release_at_ = clock::now() + reader_patience; }
+void process::expect_reader_back() { release_at_ = os::clock::now() + reader_patience; }
 
 void process::release() {
   held_at_.reset();

@@ -13,7 +13,7 @@ class process {
   process(uint64_t id, pb::Exec request, shepherd_pool& shepherds);
 
   /// Acts on deadlines, and says what to wait for next.
-  void advance(poll_set& waits, clock::time_point now);
+  void advance(os::poll_set& waits, os::clock::time_point now);
 
   /// A child of the guest has ended. It is this command's if its shepherd was killed.
   void on_orphan_ended(pid_t pid, const pb::Exit& exit);
@@ -44,21 +44,21 @@ class process {
 
   /// It has ended, and nothing of it is left but its record.
   bool is_over() const { return info_.has_exit() && !shepherd_ && !io.has_open_output(); }
-  clock::time_point ended_at() const { return ended_at_; }
+  os::clock::time_point ended_at() const { return ended_at_; }
 
   process_io io;
 
  private:
   struct kill_in_progress {
     pb::Exit::Reason reason;
-    clock::time_point give_up_at;
-    clock::time_point repeat_at;
+    os::clock::time_point give_up_at;
+    os::clock::time_point repeat_at;
   };
 
   void start();
   void read_reports();
   void on_report(const shepherd_report& report);
-  void continue_killing(kill_in_progress& killing, poll_set& waits, clock::time_point now);
+  void continue_killing(kill_in_progress& killing, os::poll_set& waits, os::clock::time_point now);
   void end(pb::Exit exit);
   std::vector<pid_t> tree_tops() const;
 
@@ -75,13 +75,13 @@ class process {
   bool is_background_;
   bool is_transfer_;
   uint64_t oom_kills_before_;
-  std::optional<clock::time_point> deadline_;
+  std::optional<os::clock::time_point> deadline_;
   std::optional<kill_in_progress> killing_;
   uint64_t final_offset_ = 0;
-  clock::time_point ended_at_;
+  os::clock::time_point ended_at_;
 
   std::optional<uint64_t> held_at_;
-  std::optional<clock::time_point> release_at_;
+  std::optional<os::clock::time_point> release_at_;
 };
 
 }  // namespace space::guest

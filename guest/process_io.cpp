@@ -63,7 +63,7 @@ void process_io::release_child_ends() {
   if (!is_terminal_) child_ends_ = {};
 }
 
-void process_io::watch(poll_set& waits, bool may_read) {
+void process_io::watch(os::poll_set& waits, bool may_read) {
   if (input_ && !queue_.empty()) waits.watch(input_.get(), POLLOUT, [this] { write_input(); });
   for (size_t index = 0; may_read && index < outputs_.size(); ++index) {
     if (outputs_[index].fd) {

@@ -4,7 +4,7 @@
 
 #include "guest/launch.hpp"
 #include "guest/output_log.hpp"
-#include "guest/poll_set.hpp"
+#include "runtime/os/poll_set.hpp"
 #include "runtime/os/fd.hpp"
 
 namespace space::guest {
@@ -17,7 +17,7 @@ class process_io {
   standard_fds child_ends() const;
   void release_child_ends();
 
-  void watch(poll_set& waits, bool may_read);
+  void watch(os::poll_set& waits, bool may_read);
 
   /// `on_written` is called once the data has left the queue, also if nobody reads it.
   void queue_input(bytes data, std::function<void()> on_written);

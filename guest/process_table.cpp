@@ -53,8 +53,8 @@ pb::ProcessList process_table::list() const {
   return listed;
 }
 
-void process_table::advance(poll_set& waits) {
-  const auto now = clock::now();
+void process_table::advance(os::poll_set& waits) {
+  const auto now = os::clock::now();
   std::erase_if(live_, [this](const std::shared_ptr<process>& command) {
     if (!command->is_over() || command->is_held() || command->is_being_killed()) return false;
     auto& finished = command->is_background() ? finished_background_ : finished_foreground_;
@@ -86,7 +86,7 @@ void process_table::reap() {
   }
 }
 
-void process_table::forget_old(poll_set& waits, clock::time_point now) {
+void process_table::forget_old(os::poll_set& waits, os::clock::time_point now) {
   const auto forget_oldest = [this](std::deque<uint64_t>& finished) {
     const std::shared_ptr<process> command = processes_.extract(finished.front()).mapped();
     finished.pop_front();

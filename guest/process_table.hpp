@@ -18,11 +18,11 @@ class process_table {
   std::shared_ptr<process> find_token(const std::string& token) const;
   pb::ProcessList list() const;
 
-  void advance(poll_set& waits);
+  void advance(os::poll_set& waits);
 
  private:
   void reap();
-  void forget_old(poll_set& waits, clock::time_point now);
+  void forget_old(os::poll_set& waits, os::clock::time_point now);
   void bound_logs();
 
   shepherd_pool shepherds_;

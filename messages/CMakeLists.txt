@@ -8,7 +8,7 @@ foreach(schema ${schemas})
   add_custom_command(
     OUTPUT ${generated}/messages/${stem}.pb.cc ${generated}/messages/${stem}.pb.h
     COMMAND ${PROTOC} -I ${PROJECT_SOURCE_DIR} --cpp_out=${generated} ${schema}
-    DEPENDS ${schema} api.proto cluster.proto)
+    DEPENDS ${schema} api.proto cluster.proto launcher.proto)
   list(APPEND schema_sources ${generated}/messages/${stem}.pb.cc)
 endforeach()
 add_library(space_schema STATIC ${schema_sources})

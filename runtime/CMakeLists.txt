@@ -9,3 +9,4 @@ add_subdirectory(cli)
 # spaced's own.
 add_subdirectory(changes)
 add_subdirectory(node)
+add_subdirectory(machine)

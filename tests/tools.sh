@@ -35,20 +35,6 @@ template_tarball() {
   cached "${1##*/}-$key.tar" "$repository/config/make-template" "$1"
 }
 
-# Unpacking a package, unlike installing it, starts no service and changes no boot loader.
-unpack_package() {
-  local package=$1 folder=$2
-  update_package_lists
-  # Such as linux-image-cloud-amd64, which only points at the current kernel.
-  if [[ $package == linux-image-* ]]; then
-    package=$(apt-cache depends "$package" | awk '$1 == "Depends:" && !seen++ { print $2 }')
-  fi
-  mkdir "$folder"
-  (cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download "$package")
-  dpkg-deb --extract "$folder"/*.deb "$folder"
-  rm "$folder"/*.deb
-}
-
 # For PATH.
 servers_path() {
   local nginx fcgiwrap postgresql

@@ -7,10 +7,6 @@
 namespace space {
 namespace {
 
-std::string subvolume_of(const std::string& snapshot) {
-  return snapshot.empty() ? "" : snapshot.substr(snapshot_prefix.size());
-}
-
 pb::StartSandbox order_for(const sandbox_plan& plan) {
   pb::StartSandbox start;
   start.set_template_digest(storage::folder_name_of(plan.template_digest));
@@ -47,7 +43,7 @@ void native_backend::free_range(const std::string& id) {
 }
 
 result<launcher::handle::answer> native_backend::call(const std::string& id,
-                                                      pb::LauncherRequest& request) {
+                                                      pb::LauncherRequest& request, int descriptor) {
   {
     std::unique_lock lock(mutex_);
     became_idle_.wait(lock, [&] { return busy_.insert(id).second; });
@@ -55,7 +51,8 @@ result<launcher::handle::answer> native_backend::call(const std::string& id,
   request.set_subject(id);
   auto answer = [&]() -> result<launcher::handle::answer> {
     if (request.has_start()) request.mutable_start()->set_id_range(SPACE_TRY(take_range(id)));
-    return launcher_.call(request);
+    if (request.has_start_machine()) request.mutable_start_machine()->set_id_range(SPACE_TRY(take_range(id)));
+    return launcher_.call(request, descriptor);
   }();
   if (answer ? request.has_stop() || request.has_destroy() : request.has_start()) free_range(id);
   {
@@ -144,10 +141,10 @@ result<pb::FileSurvey> native_backend::survey(const std::string& id, uint64_t ge
 
 result<pb::SnapshotFacts> native_backend::snapshot(const std::string& id,
                                                    const std::string& snapshot,
-                                                   bool freeze_meanwhile) {
+                                                   snapshot_mode mode) {
   pb::LauncherRequest request;
   request.mutable_snapshot()->set_snapshot(subvolume_of(snapshot));
-  request.mutable_snapshot()->set_freeze(freeze_meanwhile);
+  request.mutable_snapshot()->set_freeze(mode == snapshot_mode::files_while_frozen);
   return SPACE_TRY(call(id, request)).reply.snapshot();
 }
 

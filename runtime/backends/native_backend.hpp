@@ -10,7 +10,7 @@
 namespace space {
 
 /// Namespaces, seccomp and cgroups on the host's kernel. The launcher does what needs root.
-class native_backend : public backend {
+class native_backend : public pooled_backend {
  public:
   native_backend(launcher::handle& launcher, const launcher::cgroup_tree& cgroups);
 
@@ -25,7 +25,7 @@ class native_backend : public backend {
   result<pb::Activity> find_activity(const std::string& id) override;
   result<pb::FileSurvey> survey(const std::string& id, uint64_t generation) override;
   result<pb::SnapshotFacts> snapshot(const std::string& id, const std::string& snapshot,
-                                     bool freeze_meanwhile) override;
+                                     snapshot_mode mode) override;
   result<> clone(const std::string& snapshot, const std::string& id) override;
   result<> refit(const std::string& snapshot, const sandbox_plan& plan) override;
   result<> delete_snapshot(const std::string& snapshot) override;
@@ -37,10 +37,10 @@ class native_backend : public backend {
   uint64_t peak_memory(const std::string& id) const override { return cgroups_.peak_memory(id); }
   std::string describe() const override;
 
- private:
   /// One request at a time for each sandbox.
-  result<launcher::handle::answer> call(const std::string& id, pb::LauncherRequest& request);
+  result<launcher::handle::answer> call(const std::string& id, pb::LauncherRequest& request, int descriptor = -1);
 
+ private:
   result<uint32_t> take_range(const std::string& id);
   void free_range(const std::string& id);
 

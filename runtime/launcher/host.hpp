@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/launcher/cgroups.hpp"
+#include "runtime/launcher/machine_tools.hpp"
 #include "runtime/launcher/seccomp.hpp"
 #include "runtime/storage/pool.hpp"
 
@@ -13,6 +14,8 @@ struct host {
   storage::pool files;
   seccomp_filter filter;
   os::unique_fd network_namespace;  // Our own, to come back to.
+  os::unique_fd host_mounts;
+  machine_tools machines;
 };
 
 }  // namespace space::launcher

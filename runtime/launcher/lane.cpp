@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "messages/frame.hpp"
+#include "runtime/launcher/machines.hpp"
 #include "runtime/launcher/sandboxes.hpp"
 #include "runtime/launcher/snapshots.hpp"
 #include "runtime/launcher/templates.hpp"
@@ -63,7 +64,7 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
     case kPublishTemplate:
       return publish_draft(here, subject, request.publish_template());
     case kDeleteTemplate:
-      return storage::delete_subvolume(here.files.templates(), subject);
+      return here.files.delete_template(subject);
     case kMeasureStorage:
       *out.reply.mutable_storage() = SPACE_TRY(here.files.use());
       return {};
@@ -88,6 +89,17 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
       return refit_sandbox(here, subject, request.refit());
     case kFindActivity:
       *out.reply.mutable_activity() = find_activity(here, subject);
+      return {};
+    case kStartMachine:
+      if (received.descriptors.empty()) break;
+      return start_machine(here, subject, request.start_machine(), received.descriptors[0].get());
+    case kConnectMachine:
+      out.socket = SPACE_TRY(connect_to_machine(here, subject, request.connect_machine()));
+      return {};
+    case kSaveMachineMemory:
+      return save_machine_memory(here, subject);
+    case kReadMachineShape:
+      *out.reply.mutable_shape() = SPACE_TRY(read_machine_shape(here, subject));
       return {};
     case KIND_NOT_SET:
       break;

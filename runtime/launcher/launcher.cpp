@@ -28,7 +28,8 @@ result<host> set_up(const settings& with, const cgroup_tree& cgroups) {
   SPACE_SYS(::prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities");
   host here{with.first_id, cgroups,
             SPACE_TRY(storage::pool::open(with.state_folder, with.headroom_bytes)),
-            seccomp_filter(), SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/net", O_RDONLY))};
+            seccomp_filter(), SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/net", O_RDONLY)),
+ SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY)), with.machines};
   SPACE_TRY(staging::enter(here.files, cgroups, with.guest_binary));
   return here;
 }

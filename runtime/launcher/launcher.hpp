@@ -7,6 +7,7 @@
 
 #include "messages/launcher.pb.h"
 #include "runtime/launcher/cgroups.hpp"
+#include "runtime/launcher/machine_tools.hpp"
 
 namespace space::launcher {
 
@@ -15,6 +16,7 @@ struct settings {
   uid_t first_id;
   uint64_t headroom_bytes;
   std::string guest_binary;
+  machine_tools machines;
 };
 
 /// spaced's handle on it. Any thread may call, and calls block.

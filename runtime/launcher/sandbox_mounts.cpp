@@ -7,6 +7,7 @@
 #include "runtime/launcher/staging.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/mounts.hpp"
+#include "runtime/os/text.hpp"
 
 namespace space::launcher {
 namespace {
@@ -57,12 +58,18 @@ result<> show_text(const planned_mount& planned, int root) {
       os::open_at(root, planned.target, O_PATH, 0, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
   struct stat status{};
   if (!target || ::fstat(target->get(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
-  constexpr const char* path = "dev/shm/text";
+  const std::string path = "dev/shm/" + random_hex(16);
   const auto file = SPACE_TRY(os::open_at(root, path, O_WRONLY | O_CREAT | O_EXCL, 0444));
   SPACE_TRY(os::write_all(file.get(), planned.source));
   SPACE_TRY(os::attach_mount(SPACE_TRY(os::clone_mount(root, path)).get(), root, planned.target));
-  SPACE_SYS(::unlinkat(root, path, 0), "remove ", path);
+  SPACE_SYS(::unlinkat(root, path.c_str(), 0), "remove ", path);
   return {};
+}
+
+result<> show_machine_id(int root, const std::string& machine_id, uid_t first_host_id) {
+  if (machine_id.empty()) return {};
+  const acting_as sandbox_root(first_host_id);
+  return show_text(planned_machine_id(machine_id), root);
 }
 
 result<> move_into(int overlay, const std::string& machine_id, uid_t first_host_id) {
@@ -73,10 +80,7 @@ result<> move_into(int overlay, const std::string& machine_id, uid_t first_host_
         SPACE_TRY(os::open_at(old_root.get(), folder, O_PATH, 0, RESOLVE_NO_SYMLINKS));
     SPACE_TRY(os::attach_mount(mount.get(), overlay, folder));
   }
-  if (!machine_id.empty()) {
-    const acting_as sandbox_root(first_host_id);
-    SPACE_TRY(show_text(planned_machine_id(machine_id), overlay));
-  }
+  SPACE_TRY(show_machine_id(overlay, machine_id, first_host_id));
   return os::pivot_into(overlay);
 }
 
@@ -175,11 +179,13 @@ result<> enter_root(int overlay, const std::vector<planned_mount>& plan) {
 
 result<> replace_root(int guest_pidfd, int overlay, const std::string& machine_id,
                       uid_t first_host_id) {
-  const auto home = SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY));
-  SPACE_SYS(::setns(guest_pidfd, CLONE_NEWNS), "enter the sandbox's mounts");
-  auto moved = move_into(overlay, machine_id, first_host_id);
-  if (::setns(home.get(), CLONE_NEWNS) != 0) std::abort();
-  return moved;
+  return os::among_mounts_of(guest_pidfd, [&] { return move_into(overlay, machine_id, first_host_id); });
+}
+
+result<> replace_machine_id(int guest_pidfd, const std::string& machine_id, uid_t first_host_id) {
+  return os::among_mounts_of(guest_pidfd, [&]() -> result<> {
+    return show_machine_id(SPACE_TRY(os::open_at(AT_FDCWD, "/", O_PATH)).get(), machine_id, first_host_id);
+  });
 }
 
 result<> confine_to(os::unique_fd root, int socket, const seccomp_filter& filter) {

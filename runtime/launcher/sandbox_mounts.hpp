@@ -41,6 +41,7 @@ result<> enter_root(int overlay, const std::vector<planned_mount>& plan);
 /// In the launcher: makes `overlay` the root of a running sandbox, and of its processes.
 result<> replace_root(int guest_pidfd, int overlay, const std::string& machine_id,
                       uid_t first_host_id);
+result<> replace_machine_id(int guest_pidfd, const std::string& machine_id, uid_t first_host_id);
 
 /// In a child that handles hostile files: leaves it only `root`, and `socket` as descriptor 0.
 result<> confine_to(os::unique_fd root, int socket, const seccomp_filter& filter);

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "messages/guest_contract.hpp"
+#include "messages/ids.hpp"
 #include "runtime/launcher/confined_child.hpp"
 #include "runtime/launcher/guest_start.hpp"
 #include "runtime/launcher/id_ranges.hpp"
@@ -17,31 +18,10 @@
 namespace space::launcher {
 namespace {
 
-struct running_guest {
-  pid_t pid;
-  os::unique_fd pidfd;
-  uint32_t id_range;
-};
-
 std::vector<std::string_view> status_line(std::string_view status, std::string_view key) {
   const size_t start = status.find(key);
   if (start == std::string_view::npos) return {};
   return split(status.substr(start, status.find('\n', start + 1) - start), "\n\t");
-}
-
-std::optional<running_guest> find_guest(const host& here, const std::string& id) {
-  for (const pid_t pid : here.cgroups.guest_processes(id)) {
-    os::unique_fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
-    const auto status = os::read_file(AT_FDCWD, concat("/proc/", pid, "/status")).value_or("");
-    // A new shepherd is in this cgroup too, for a moment.
-    const auto pids = status_line(status, "\nNSpid:");
-    if (!pidfd || pids.empty() || pids.back() != "1") continue;
-    // Still listed, so the descriptor is not for a stranger that was given the same pid.
-    if (std::ranges::count(here.cgroups.guest_processes(id), pid) == 0) continue;
-    const uid_t uid = to_number<uid_t>(status_line(status, "\nUid:").at(1)).value_or(0);
-    return running_guest{pid, std::move(pidfd), (uid - here.first_id) / ids_per_range};
-  }
-  return std::nullopt;
 }
 
 /// The guest's socket is abstract, so only a socket of its network namespace can reach it.
@@ -87,6 +67,22 @@ result<os::unique_fd> build(const host& here, const std::string& id,
 
 }  // namespace
 
+std::optional<running_guest> find_guest(const host& here, const std::string& id) {
+  const auto candidates = [&] { return is_in_machine(id) ? here.cgroups.work_processes(id) : here.cgroups.guest_processes(id); };
+  for (const pid_t pid : candidates()) {
+    os::unique_fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+    const auto status = os::read_file(AT_FDCWD, concat("/proc/", pid, "/status")).value_or("");
+    // A new shepherd is in this cgroup too, for a moment.
+    const auto pids = status_line(status, "\nNSpid:");
+    if (!pidfd || pids.empty() || pids.back() != "1") continue;
+    // Still listed, so the descriptor is not for a stranger that was given the same pid.
+    if (std::ranges::count(candidates(), pid) == 0) continue;
+    const uid_t uid = to_number<uid_t>(status_line(status, "\nUid:").at(1)).value_or(0);
+    return running_guest{pid, std::move(pidfd), (uid - here.first_id) / ids_per_range};
+  }
+  return std::nullopt;
+}
+
 result<os::unique_fd> start_sandbox(const host& here, const std::string& id,
                                     const pb::StartSandbox& request) {
   if (!is_hex(request.template_digest()) || request.id_range() < first_sandbox_range ||
@@ -119,6 +115,12 @@ result<> refit_sandbox(const host& here, const std::string& id, const pb::Refit&
                       first_host_id);
 }
 
+result<> identify_sandbox(const host& here, const std::string& id, const std::string& machine_id) {
+  const auto guest = find_guest(here, id);
+  if (!guest) return fail(code::SANDBOX_LOST, "its sandbox has ended");
+  return replace_machine_id(guest->pidfd.get(), machine_id, first_id_of(here.first_id, guest->id_range));
+}
+
 result<os::unique_fd> connect_to_guest(const host& here, const std::string& id) {
   if (const auto guest = find_guest(here, id)) {
     auto socket = connect_through(here, guest->pidfd.get());
@@ -131,6 +133,7 @@ result<os::unique_fd> connect_to_guest(const host& here, const std::string& id) 
 result<> limit_sandbox(const host& here, const std::string& id, const pb::Limits& limits,
                        bool keeps_disk_limit) {
   SPACE_TRY(here.cgroups.set_limits(id, limits));
+  if (is_in_machine(id)) return {};  // The size of its disk is the limit.
   return here.files.limit_volume(id, limits.disk_bytes(), keeps_disk_limit);
 }
 
@@ -141,7 +144,7 @@ result<> stop_sandbox(const host& here, const std::string& id) {
 result<> destroy_sandbox(const host& here, const std::string& id) {
   const auto guest = find_guest(here, id);
   SPACE_TRY(end_processes(here, id, guest));
-  return here.files.delete_volume(id, guest ? std::optional(guest->id_range) : std::nullopt);
+  return here.files.delete_volume(id, guest && !is_in_machine(id) ? std::optional(guest->id_range) : std::nullopt);
 }
 
 pb::Activity find_activity(const host& here, const std::string& id) {

@@ -7,12 +7,24 @@
 
 namespace space::launcher {
 
+struct running_guest {
+  pid_t pid;
+  os::unique_fd pidfd;
+  uint32_t id_range;
+};
+
+/// The first process of a sandbox: its guest, or its machine's VMM.
+std::optional<running_guest> find_guest(const host& here, const std::string& id);
+
 /// Returns a socket to its guest. A failure leaves no process or cgroup, and no new files.
 result<os::unique_fd> start_sandbox(const host& here, const std::string& id,
                                     const pb::StartSandbox& request);
 
 /// After a failure, the sandbox is good only for being destroyed.
 result<> refit_sandbox(const host& here, const std::string& id, const pb::Refit& request);
+
+/// Gives a running sandbox another /etc/machine-id.
+result<> identify_sandbox(const host& here, const std::string& id, const std::string& machine_id);
 
 /// Fails with SANDBOX_LOST if it does not run.
 result<os::unique_fd> connect_to_guest(const host& here, const std::string& id);

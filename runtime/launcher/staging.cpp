@@ -5,6 +5,7 @@
 #include <sys/sysmacros.h>
 
 #include <filesystem>
+#include <span>
 
 #include "messages/guest_contract.hpp"
 #include "runtime/os/files.hpp"
@@ -25,6 +26,8 @@ struct device {
 constexpr std::array harmless_devices{device{"null", 1, 3},    device{"zero", 1, 5},
                                       device{"full", 1, 7},    device{"random", 1, 8},
                                       device{"urandom", 1, 9}, device{"tty", 5, 0}};
+
+constexpr std::array devices_of_jails{device{"null", 1, 3}, device{"urandom", 1, 9}, device{"kvm", 10, 232}};
 
 constexpr std::array<std::pair<const char*, const char*>, 5> device_links{{
     {"fd", "/proc/self/fd"},
@@ -51,16 +54,22 @@ result<> add_file(int root, const fs::path& path, std::string_view contents, mod
   return os::write_all(file.get(), contents);
 }
 
+result<> add_devices(int root, const fs::path& folder, std::span<const device> nodes) {
+  SPACE_TRY(make_folders(root, folder));
+  for (const device& node : nodes) {
+    const std::string path = beneath_root(folder / node.name);
+    SPACE_SYS(::mknodat(root, path.c_str(), S_IFCHR, makedev(node.major, node.minor)), "create ", path);
+    SPACE_SYS(::fchmodat(root, path.c_str(), 0666, 0), "open up ", path);
+  }
+  return {};
+}
+
 result<> fill_devices(int root, const std::string& guest_binary) {
   const fs::path folder = devices;
   SPACE_TRY(make_folders(root, folder / "pts"));
   SPACE_TRY(make_folders(root, folder / "shm"));
-  for (const device& node : harmless_devices) {
-    const std::string path = beneath_root(folder / node.name);
-    SPACE_SYS(::mknodat(root, path.c_str(), S_IFCHR, makedev(node.major, node.minor)), "create ",
-              path);
-    SPACE_SYS(::fchmodat(root, path.c_str(), 0666, 0), "open up ", path);
-  }
+  SPACE_TRY(add_devices(root, folder, harmless_devices));
+  SPACE_TRY(add_devices(root, jail_devices, devices_of_jails));
   for (const auto& [name, target] : device_links) {
     SPACE_SYS(::symlinkat(target, root, beneath_root(folder / name).c_str()), "link /dev/", name);
   }

@@ -11,6 +11,7 @@ namespace space::launcher::staging {
 
 constexpr const char* pool = "/pool";
 constexpr const char* devices = "/skeleton/dev";
+constexpr const char* jail_devices = "/skeleton/jail";
 constexpr const char* system = "/skeleton/sys";
 constexpr const char* empty_file = "/skeleton/empty";
 constexpr const char* empty_folder = "/skeleton/nothing";

@@ -27,6 +27,14 @@ reader text(std::string& into) {
   };
 }
 
+reader flag(bool& into) {
+  return [&into](const toml::node& value) -> result<> {
+    if (!value.is_boolean()) return fail(code::INVALID, "must be true or false, with no quotes");
+    into = value.as_boolean()->get();
+    return {};
+  };
+}
+
 reader one_of(std::string& into, std::string_view choices) {
   return [&into, choices](const toml::node& value) -> result<> {
     into = lower_case(SPACE_TRY(text_in(value)));
@@ -183,6 +191,10 @@ reader_table readers_for(config& into) {
       {"storage.headroom", size(into.headroom, 256 * mebibyte)},
       {"native.first_id", number(into.first_id, 1 << 17, last_first_id)},
       {"native.cgroup", text(into.cgroup)},
+      {"microvm.image", text(into.guest_image)},
+      {"microvm.firecracker", text(into.firecracker)},
+      {"microvm.jailer", text(into.jailer)},
+      {"microvm.emulate", flag(into.emulate)},
       {"egress.proxy", checked_text(into.proxy, readable_by(egress::parse_proxy))},
       {"egress.no_proxy", list(into.no_proxy, readable_by(egress::parse_exception))},
       {"egress.connections", number(into.connections, 1, 1'000'000)},

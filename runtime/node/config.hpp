@@ -74,6 +74,10 @@ struct config {
   uint64_t headroom = 8 * gibibyte;
   uid_t first_id = 0x7000'0000;
   std::string cgroup;
+  std::string guest_image = "/usr/local/lib/space/guest-image";
+  std::string firecracker = "firecracker";
+  std::string jailer = "jailer";
+  bool emulate = false;
   std::string proxy;
   std::vector<std::string> no_proxy;
   uint32_t connections = 8192;

@@ -10,8 +10,8 @@ namespace {
 
 constexpr int guest_patience_ms = 20'000;
 
-result<> run_a_command(services& host, const std::string& template_digest) {
-  const auto sandbox = SPACE_TRY(host.start_sandbox(template_digest, false));
+result<> run_a_command(services& host, const std::string& backend, const std::string& template_digest) {
+  const auto sandbox = SPACE_TRY(host.start_sandbox(backend, {"", template_digest, host.settings.default_limits(), false}));
   os::link guest(std::move(sandbox->channel), multiplexer::role::opener);
   pb::GuestRequest request;
   request.mutable_exec()->add_argv("true");
@@ -49,6 +49,19 @@ pb::Check::Outcome warn_if(bool worrying) {
   return worrying ? pb::Check::WARNING : pb::Check::PASSED;
 }
 
+/// It is no fault of a node to lack one.
+void check_other_backends(services& host, const std::string& template_digest, report& out) {
+  for (const auto& [name, each] : host.backends.others()) {
+    if (!each.is_usable) {
+      out.add(name.c_str(), pb::Check::PASSED, "not offered: " + each.is_usable.error().message, "");
+      continue;
+    }
+    const auto ran = run_a_command(host, name, template_digest);
+    out.add(name.c_str(), warn_if(!ran), ran ? concat("ran a command (", each.one->describe(), ')') : ran.error().message,
+            "see docs/backends.md");
+  }
+}
+
 void check_storage(services& host, report& out) {
   const auto use = host.templates.measure();
   if (!use) return out.add("storage", pb::Check::FAILED, use.error().message, "restart spaced");
@@ -65,11 +78,12 @@ pb::Diagnosis diagnose(services& host, const result<pb::Template>& default_templ
   report out;
   if (default_template) {
     out.add("default template", pb::Check::PASSED, format_size(default_template->size_bytes()), "");
-    const auto ran = run_a_command(host, default_template->digest());
+    const auto ran = run_a_command(host, "native", default_template->digest());
     out.add("sandbox", ran ? pb::Check::PASSED : pb::Check::FAILED,
-            ran ? concat("ran a command within its limits (", host.sandboxes.describe(), ')')
+            ran ? concat("ran a command within its limits (", host.backends.pool.describe(), ')')
                 : ran.error().message,
             "see the host's checks and spaced's log");
+    check_other_backends(host, default_template->digest(), out);
   } else {
     out.add("default template", pb::Check::FAILED, "there is none, so no sandbox was tried",
             "run config/quickstart, or `space template import default SOURCE`");

@@ -17,7 +17,7 @@ result<recovered_state> recover(services& host) {
   }
   for (const pb::TemplateRecord& record : known.templates) digests.insert(record.info().digest());
 
-  const inventory found = SPACE_TRY(host.sandboxes.list());
+  const inventory found = SPACE_TRY(host.backends.pool.list());
   for (const std::string& id : found.sandboxes) {
     if (!sandboxes.contains(id)) host.destroy_soon(id);
   }

@@ -15,11 +15,11 @@ fresh_sandbox::fresh_sandbox(services& host, std::string sandbox_id, os::unique_
       channel(std::move(socket)),
       ownership([&host, doomed = id] { host.destroy_soon(doomed); }) {}
 
-services::services(config with, event_loop& on, backend& isolation, storage::template_files& files,
+services::services(config with, event_loop& on, backend_set& isolation, storage::template_files& files,
                    private_state& opened)
     : settings(std::move(with)),
       loop(on),
-      sandboxes(isolation),
+      backends(isolation),
       templates(files),
       kept(opened),
       state(opened.state),
@@ -44,8 +44,7 @@ void services::finish() {
   audit.finish();
 }
 
-result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string& template_digest,
-                                                               bool durable) {
+result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string& backend, sandbox_plan plan) {
   constexpr size_t max_backlog = 64;
   constexpr auto patience = std::chrono::milliseconds(100);
   {
@@ -53,24 +52,26 @@ result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string
     destroyed_one_.wait_for(lock, patience,
                             [this] { return waiting_for_destruction_ < max_backlog; });
   }
-  const sandbox_plan plan{random_hex(16), template_digest, settings.default_limits(), durable};
-  auto channel = sandboxes.start(plan);
+  plan.id = new_sandbox_id(backend);
+  auto channel = backends.named(backend).start(plan);
   if (!channel) return within(channel.error(), "start a sandbox");
   return std::make_shared<fresh_sandbox>(*this, plan.id, std::move(*channel));
 }
 
-result<std::shared_ptr<fresh_sandbox>> services::start_from(const std::string& snapshot,
+result<std::shared_ptr<fresh_sandbox>> services::start_from(const pb::SnapshotRecord& snapshot, bool files_only,
                                                             sandbox_plan plan,
                                                             std::shared_ptr<fresh_sandbox> warm) {
+  plan.cloned_from = snapshot.info().id();
+  plan.restores_processes = snapshot.facts().has_processes() && !files_only;
   if (warm) {
     plan.id = warm->id;
-    SPACE_TRY(sandboxes.refit(snapshot, plan));
+    SPACE_TRY(backends.pool.refit(plan.cloned_from, plan));
     return warm;
   }
-  plan.id = random_hex(16);
+  plan.id = new_sandbox_id(SPACE_TRY(backends.choose(backend_of(snapshot.sandbox()))));
   auto fresh = std::make_shared<fresh_sandbox>(*this, plan.id, os::unique_fd());
-  SPACE_TRY(sandboxes.clone(snapshot, plan.id));
-  fresh->channel = SPACE_TRY(sandboxes.start(plan));
+  SPACE_TRY(backends.pool.clone(plan.cloned_from, plan.id));
+  fresh->channel = SPACE_TRY(backends.of(plan.id).start(plan));
   return fresh;
 }
 
@@ -80,7 +81,7 @@ void services::delete_snapshot_soon(const std::string& snapshot,
   run_chore(
       store_thread, what, [this, what, snapshot, children = std::move(children)]() -> result<> {
         SPACE_TRY(state.remove_snapshot(snapshot, children));
-        run_chore(chores, what, [this, snapshot] { return sandboxes.delete_snapshot(snapshot); });
+        run_chore(chores, what, [this, snapshot] { return backends.pool.delete_snapshot(snapshot); });
         return {};
       });
 }
@@ -95,7 +96,7 @@ void services::destroy_soon(const std::string& sandbox) {
   const std::lock_guard queueing(mutex_);
   ++waiting_for_destruction_;
   run_chore(chores, "cannot destroy a sandbox", [this, sandbox] {
-    auto destroyed = sandboxes.destroy(sandbox);
+    auto destroyed = backends.of(sandbox).destroy(sandbox);
     const std::lock_guard lock(mutex_);
     --waiting_for_destruction_;
     destroyed_one_.notify_one();

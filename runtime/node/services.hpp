@@ -3,7 +3,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "runtime/backends/backend.hpp"
+#include "runtime/backends/backend_set.hpp"
 #include "runtime/node/config.hpp"
 #include "runtime/node/event_loop.hpp"
 #include "runtime/node/metrics.hpp"
@@ -60,7 +60,7 @@ class services {
   static constexpr size_t max_imports = 8;
   static constexpr size_t max_reads = 32;
 
-  services(config with, event_loop& on, backend& isolation, storage::template_files& files,
+  services(config with, event_loop& on, backend_set& isolation, storage::template_files& files,
            private_state& opened);
   ~services();
   services(const services&) = delete;
@@ -69,13 +69,15 @@ class services {
   /// Waits for the workers, and so for all clean-up.
   void finish();
 
-  /// Blocks, also while too many sandboxes wait to be destroyed.
-  result<std::shared_ptr<fresh_sandbox>> start_sandbox(const std::string& template_digest,
-                                                       bool durable);
+  /// Blocks, also while too many sandboxes wait to be destroyed. It makes up the plan's id.
+  result<std::shared_ptr<fresh_sandbox>> start_sandbox(const std::string& backend, sandbox_plan plan);
 
-  /// The same on a snapshot's files. It makes up the plan's id, or uses `warm` if that is given.
-  result<std::shared_ptr<fresh_sandbox>> start_from(const std::string& snapshot, sandbox_plan plan,
+  /// The same on a snapshot's files. It uses `warm` if that is given.
+  result<std::shared_ptr<fresh_sandbox>> start_from(const pb::SnapshotRecord& snapshot, bool files_only, sandbox_plan plan,
                                                     std::shared_ptr<fresh_sandbox> warm);
+
+  /// A machine can take seconds to start, which must not hold up other requests.
+  workers& starters_for(const std::string& backend) { return backend == "native" ? requests : snapshots; }
 
   // These return at once, and log a failure.
   void destroy_soon(const std::string& sandbox);
@@ -86,7 +88,7 @@ class services {
 
   const config settings;
   event_loop& loop;
-  backend& sandboxes;
+  backend_set& backends;
   storage::template_files& templates;
   private_state& kept;
   store& state;  // Sessions, snapshots and templates only on `store_thread`, to keep their order.

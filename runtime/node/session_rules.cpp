@@ -140,16 +140,10 @@ result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Tem
     }
     session.set_name(std::string(trim(request.name())));
   }
-  const std::string backend = canonical_name(request.backend());
-  if (!backend.empty() && backend != "auto" && backend != "native") {
-    return fail(code::UNSUPPORTED, "this node has no backend ", in_quotes(backend),
-                "; it has: native");
-  }
   if (!pb::Lifetime_IsValid(request.lifetime())) return fail(code::INVALID, "an unknown lifetime");
   if (request.ttl_ms() > longest_ms) return fail(code::INVALID, "the ttl is too long");
   SPACE_TRY(check_defaults(request.defaults()));
   SPACE_TRY(copy_labels(request, session));
-  session.set_backend("native");
   session.set_template_name(base.name());
   session.set_template_digest(base.digest());
   session.set_node(node.node_name);

@@ -12,7 +12,7 @@ constexpr uint32_t most_processes = 1'000'000;
 constexpr size_t session_id_digits = 12;
 constexpr uint64_t longest_ms = uint64_t{36'500} * 86'400'000;
 
-/// Checks the request, and fills in all of a session but its id and its times.
+/// Checks the request, and fills in all of a session but its id, its times and its backend.
 result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Template& base,
                                  const config& node);
 

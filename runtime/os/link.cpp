@@ -1,5 +1,7 @@
 #include "runtime/os/link.hpp"
 
+#include <sys/uio.h>
+
 #include "runtime/os/socket.hpp"
 
 namespace space::os {
@@ -7,12 +9,15 @@ namespace {
 
 static_assert(link::max_attached <= enclosure::max_descriptors);
 
-/// Zero for what is no socket.
-uint64_t cookie_of(int socket) {
-  uint64_t cookie = 0;
-  socklen_t size = sizeof cookie;
-  ::getsockopt(socket, SOL_SOCKET, SO_COOKIE, &cookie, &size);
-  return cookie;
+/// A serial port is no socket, and carries only the data.
+ssize_t read_message(int fd, bool is_socket, msghdr& message) {
+  return is_socket ? ::recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC)
+                   : ::readv(fd, message.msg_iov, static_cast<int>(message.msg_iovlen));
+}
+
+ssize_t write_message(int fd, bool is_socket, const msghdr& message) {
+  return is_socket ? ::sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
+                   : ::writev(fd, message.msg_iov, static_cast<int>(message.msg_iovlen));
 }
 
 }  // namespace
@@ -40,7 +45,7 @@ result<std::optional<frame>> link::receive() {
     msghdr message{.msg_iov = &piece, .msg_iovlen = 1};
     enclosure enclosed;
     if (expects_sockets_) enclosed.make_room_in(message, max_attached);
-    const ssize_t count = ::recvmsg(fd(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const ssize_t count = read_message(fd(), is_socket_, message);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return std::nullopt;
     if (count <= 0) return fail(code::INTERRUPTED, "the connection was closed");
     for (unique_fd& passed : enclosure::take_from(message)) {
@@ -76,7 +81,7 @@ void link::flush() {
     for (const unique_fd& each : to_send_) passed.push_back(each.get());
     enclosure enclosed;
     enclosed.put_in(message, passed);
-    const ssize_t count = ::sendmsg(fd(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count = write_message(fd(), is_socket_, message);
     if (count >= 0 || errno == ETOOMANYREFS) to_send_.clear();
     if (count < 0) {
       if (errno == EPIPE || errno == ECONNRESET) outgoing().written(outgoing().queued_bytes());

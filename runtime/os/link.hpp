@@ -25,6 +25,9 @@ class link : public multiplexer {
 
   bool wants_to_write() { return outgoing().queued_bytes() > 0; }
 
+  /// For a non-blocking device in place of a socket.
+  void use_plain_io() { is_socket_ = false; }
+
   static constexpr size_t max_attached = 64;
 
   /// Passes a socket on, and returns its cookie. It arrives no later than the frames that are
@@ -45,6 +48,7 @@ class link : public multiplexer {
   size_t bytes_behind_ = 0;  // Until the last of their frames has been written.
   std::map<uint64_t, unique_fd> received_;
   bool expects_sockets_ = false;
+  bool is_socket_ = true;
   bool drained_ = false;
   bool widened_ = false;
 };

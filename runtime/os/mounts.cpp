@@ -1,5 +1,6 @@
 #include "runtime/os/mounts.hpp"
 
+#include <sched.h>
 #include <sys/syscall.h>
 
 #include "runtime/os/files.hpp"
@@ -58,6 +59,14 @@ result<> pivot_into(int mount) {
   SPACE_SYS(::umount2(".", MNT_DETACH), "detach the old root");
   SPACE_SYS(::chdir("/"), "enter the new root");
   return {};
+}
+
+result<> among_mounts_of(int other, const std::function<result<>()>& work) {
+  const auto home = SPACE_TRY(open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY));
+  SPACE_SYS(::setns(other, CLONE_NEWNS), "enter a mount namespace");
+  auto done = work();
+  if (::setns(home.get(), CLONE_NEWNS) != 0) std::abort();
+  return done;
 }
 
 }  // namespace space::os

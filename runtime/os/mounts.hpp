@@ -3,7 +3,7 @@
 
 #include <sys/mount.h>
 
-#include <initializer_list>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,5 +27,9 @@ result<> attach_mount(int mount, int root, const std::string& path);
 
 /// Makes `mount`, which is attached, the root, and lets go of all else.
 result<> pivot_into(int mount);
+
+/// Calls `work` in another mount namespace, given by its descriptor or a pidfd. For a process
+/// with one thread.
+result<> among_mounts_of(int other, const std::function<result<>()>& work);
 
 }  // namespace space::os

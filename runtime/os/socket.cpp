@@ -7,6 +7,7 @@
 #include <cassert>
 
 #include "runtime/os/files.hpp"
+#include "runtime/os/tcp.hpp"
 
 namespace space::os {
 namespace {
@@ -113,6 +114,31 @@ result<socket_pair> make_socket_pair(int type) {
   std::array<int, 2> ends{};
   SPACE_SYS(::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()), "create a socket pair");
   return socket_pair{unique_fd(ends[0]), unique_fd(ends[1])};
+}
+
+result<socket_pair> make_tcp_pair() {
+  sockaddr_in place{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* address = reinterpret_cast<sockaddr*>(&place);
+  socklen_t size = sizeof place;
+  const auto listener = SPACE_FD(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
+  socket_pair ends{SPACE_FD(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket"), {}};
+  SPACE_SYS(::bind(listener.get(), address, size), "bind to loopback");
+  SPACE_SYS(::listen(listener.get(), SOMAXCONN), "listen on loopback");
+  SPACE_SYS(::getsockname(listener.get(), address, &size), "find a port");
+  SPACE_SYS(::connect(ends.ours.get(), address, size), "connect over loopback");
+  SPACE_SYS(::getsockname(ends.ours.get(), address, &size), "find a port");
+  // Anyone on the host could have come first.
+  for (sockaddr_in peer{}; peer.sin_port != place.sin_port || peer.sin_addr.s_addr != place.sin_addr.s_addr;)
+    ends.theirs = SPACE_FD(::accept4(listener.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC), "accept over loopback");
+  for (const int end : {ends.ours.get(), ends.theirs.get()}) set_option(end, IPPROTO_TCP, TCP_NODELAY, 1);
+  return ends;
+}
+
+uint64_t cookie_of(int socket) {
+  uint64_t cookie = 0;
+  socklen_t size = sizeof cookie;
+  ::getsockopt(socket, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+  return cookie;
 }
 
 result<> send_packet(int socket, std::string_view data, std::span<const int> descriptors) {

@@ -28,6 +28,12 @@ struct socket_pair {
 };
 result<socket_pair> make_socket_pair(int type);
 
+/// Over loopback, for where a reset must differ from an orderly end.
+result<socket_pair> make_tcp_pair();
+
+/// A number that no other socket has had since boot. Zero for what is no socket.
+uint64_t cookie_of(int socket);
+
 /// The descriptors that go with one sendmsg or recvmsg.
 class enclosure {
  public:

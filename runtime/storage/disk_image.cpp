@@ -105,6 +105,13 @@ result<disk_image> disk_image::open(int folder, const std::string& name, uint64_
   return image;
 }
 
+result<disk_image> disk_image::of_mount(os::unique_fd mount) {
+  disk_image image;
+  image.mount_ = std::move(mount);
+  image.root_ = SPACE_TRY(os::open_at(image.mount(), ".", O_RDONLY | O_DIRECTORY));
+  return image;
+}
+
 result<> disk_image::keep_headroom(bool may_shrink) const {
   const auto device = SPACE_TRY(device_use(root()));
   const uint64_t spare = device.total_bytes - device.bytes_used;

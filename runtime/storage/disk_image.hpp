@@ -17,6 +17,9 @@ class disk_image {
   static result<disk_image> open(int folder, const std::string& name, uint64_t headroom);
 
   /// Detached, until the caller attaches it.
+  /// For a filesystem that is already mounted, and is never resized.
+  static result<disk_image> of_mount(os::unique_fd mount);
+
   int mount() const { return mount_.get(); }
 
   /// The filesystem's top folder.

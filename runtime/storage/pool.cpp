@@ -94,11 +94,21 @@ bool remove_small_tree(int parent, const std::string& name, allowance& left) {
 }  // namespace
 
 result<pool> pool::open(int state_folder, uint64_t headroom) {
+  disk_image sessions = SPACE_TRY(open_image(state_folder, "pool.img", headroom));
+  return on(std::move(sessions), SPACE_TRY(open_image(state_folder, "templates.img", std::clamp(headroom / 4, gibibyte, 2 * gibibyte))));
+}
+
+result<pool> pool::on_mounts(os::unique_fd sessions, os::unique_fd templates) {
+  disk_image first = SPACE_TRY(disk_image::of_mount(std::move(sessions)));
+  return on(std::move(first), SPACE_TRY(disk_image::of_mount(std::move(templates))));
+}
+
+result<pool> pool::on(disk_image sessions, disk_image templates) {
   pool opened;
-  opened.sessions_ = SPACE_TRY(open_image(state_folder, "pool.img", headroom));
-  opened.templates_ = SPACE_TRY(
-      open_image(state_folder, "templates.img", std::clamp(headroom / 4, gibibyte, 2 * gibibyte)));
+  opened.sessions_ = std::move(sessions);
+  opened.templates_ = std::move(templates);
   SPACE_TRY(check_or_write_format(opened.sessions_.root()));
+  SPACE_TRY(os::make_folder(opened.sessions_.root(), "disks", 0700));
   opened.volumes_ =
       SPACE_TRY(os::open_at(opened.sessions_.root(), "volumes", O_RDONLY | O_DIRECTORY));
   opened.spares_ =
@@ -174,6 +184,11 @@ result<> pool::clone_snapshot(const std::string& snapshot, const std::string& id
 result<> pool::delete_snapshot(const std::string& snapshot) const {
   SPACE_TRY(delete_subvolume(snapshots(), snapshot));
   return reclaim_if_scarce(sessions_);
+}
+
+result<> pool::delete_template(const std::string& digest) const {
+  for (const char* ending : {"", ".new"}) ::unlinkat(sessions_.root(), concat("disks/", digest, ending).c_str(), 0);
+  return delete_subvolume(templates(), digest);
 }
 
 result<> pool::limit_volume(const std::string& id, uint64_t bytes, bool unless_limited) const {

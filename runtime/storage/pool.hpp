@@ -11,6 +11,8 @@ namespace space::storage {
 ///
 ///     format                     the layout's version
 ///     volumes/ID/{upper,work}    a subvolume for each session: the writable half of its overlay
+///     volumes/ID/{disk,…}        the same for a machine: see launcher/machine_disks.hpp
+///     disks/DIGEST               a template as a disk for machines
 ///     snapshots/ID               read-only snapshots of volumes
 ///     spares/NUMBER              empty subvolumes
 ///     trash/RANDOM/volume        a volume that is being deleted
@@ -21,6 +23,9 @@ namespace space::storage {
 class pool {
  public:
   static result<pool> open(int state_folder, uint64_t headroom);
+
+  /// The pool within a machine.
+  static result<pool> on_mounts(os::unique_fd sessions, os::unique_fd templates);
 
   /// Mounts it at `path` beneath `root`.
   result<> attach(int root, const std::string& path) const;
@@ -35,6 +40,8 @@ class pool {
   result<> create_volume(const std::string& id, const std::string& template_digest,
                          uint32_t spare_number) const;
   result<> delete_volume(const std::string& id, std::optional<uint32_t> spare_number) const;
+
+  result<> delete_template(const std::string& digest) const;
 
   result<> limit_volume(const std::string& id, uint64_t bytes, bool unless_limited) const;
 
@@ -61,6 +68,8 @@ class pool {
   result<pb::StorageUse> use() const;
 
  private:
+  static result<pool> on(disk_image sessions, disk_image templates);
+
   disk_image sessions_;
   disk_image templates_;
   os::unique_fd volumes_;

@@ -25,6 +25,12 @@ result<uint64_t> id_of(int subvolume) {
   return id;
 }
 
+result<struct btrfs_util_subvolume_info> info_of(int subvolume) {
+  struct btrfs_util_subvolume_info info{};
+  SPACE_TRY(check(::btrfs_util_subvolume_info_fd(subvolume, 0, &info), "inspect a subvolume"));
+  return info;
+}
+
 template <class Item>
 result<Item> quota_item(int filesystem, uint32_t type, uint64_t offset) {
   btrfs_ioctl_search_args search{.key = {.tree_id = BTRFS_QUOTA_TREE_OBJECTID,
@@ -92,11 +98,8 @@ result<> snapshot_subvolume(int source, int parent, const std::string& name, boo
       "snapshot the files");
 }
 
-result<uint64_t> birth_generation(int subvolume) {
-  struct btrfs_util_subvolume_info info{};
-  SPACE_TRY(check(::btrfs_util_subvolume_info_fd(subvolume, 0, &info), "inspect a subvolume"));
-  return info.otransid;
-}
+result<uint64_t> birth_generation(int subvolume) { return SPACE_TRY(info_of(subvolume)).otransid; }
+result<uint64_t> last_generation(int subvolume) { return SPACE_TRY(info_of(subvolume)).generation; }
 
 result<> commit(int filesystem) {
   uint64_t transaction = 0;

@@ -26,6 +26,9 @@ result<> snapshot_subvolume(int source, int parent, const std::string& name, boo
 /// The transaction in which it was made.
 result<uint64_t> birth_generation(int subvolume);
 
+/// Of its last committed change.
+result<uint64_t> last_generation(int subvolume);
+
 /// Brings btrfs's records up to date, without flushing file data.
 result<> commit(int filesystem);
 

@@ -20,7 +20,7 @@ using testing::HasSubstr;
 
 constexpr uint32_t command_stream = 2;  // The first offers connections.
 
-struct unused_backend : backend {
+struct unused_backend : pooled_backend {
   static failure unused() { return fail(code::UNSUPPORTED, "a sandbox actor has no need of this"); }
 
   result<os::unique_fd> start(const sandbox_plan& /*plan*/) override { return unused(); }
@@ -38,7 +38,7 @@ struct unused_backend : backend {
     return unused();
   }
   result<pb::SnapshotFacts> snapshot(const std::string& /*id*/, const std::string& /*snapshot*/,
-                                     bool /*freeze*/) override {
+                                     snapshot_mode /*mode*/) override {
     return unused();
   }
   result<> clone(const std::string& /*snapshot*/, const std::string& /*id*/) override {
@@ -129,7 +129,8 @@ struct hostile_guest : testing::Test {
   std::string path = concat(testing::TempDir(), "space-hostile-", ::getpid());
   bool has_folder = std::filesystem::create_directory(path);
   event_loop loop;
-  unused_backend sandboxes;
+  unused_backend unused;
+  backend_set sandboxes{unused};
   launcher::handle no_launcher{::getpid(), {}};
   storage::template_files templates{no_launcher};
   std::unique_ptr<private_state> state = private_state::open(path, {}).value();

@@ -8,11 +8,11 @@
 #include <optional>
 #include <vector>
 
-namespace space::guest {
+namespace space::os {
 
 using clock = std::chrono::steady_clock;
 
-/// What one turn of the guest's loop waits for. It holds no kernel state, so it needs no care
+/// What one turn of a loop waits for. It holds no kernel state, so it needs no care
 /// across a fork or a checkpoint.
 class poll_set {
  public:
@@ -46,4 +46,4 @@ class poll_set {
   std::optional<clock::time_point> wake_;
 };
 
-}  // namespace space::guest
+}  // namespace space::os

@@ -1,0 +1,149 @@
+#include "runtime/backends/machine_link.hpp"
+
+#include <sys/eventfd.h>
+
+#include "runtime/os/text.hpp"
+
+namespace space {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto silence_limit = 60s;  // It reports every second, but not while it flushes its disk.
+constexpr auto call_patience = 4min;
+
+}  // namespace
+
+std::string console_tail::read() {
+  constexpr size_t max_kept = 8192;
+  const std::lock_guard lock(mutex_);
+  std::array<char, 8 * max_kept> room;
+  text_.append(room.data(), std::max<ssize_t>(::read(pipe_.get(), room.data(), room.size()), 0));
+  text_.erase(0, text_.size() - std::min(text_.size(), max_kept));
+  const auto lines = split(text_, "\r\n");
+  for (const std::string_view telling : {"space-machine:", "Kernel panic"}) {
+    for (const std::string_view line : lines) {
+      if (const size_t start = line.find(telling); start != std::string_view::npos) return printable(line.substr(start, 300));
+    }
+  }
+  return lines.empty() ? "" : printable(lines.back().substr(0, 300));
+}
+
+machine_link::machine_link(vmm::channel to, std::shared_ptr<console_tail> console)
+    : console_(std::move(console)),
+      doorbell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+      last_heard_(os::clock::now()),
+      thread_([this, to = std::move(to)]() mutable { std::ignore = serve(std::move(to)); }) {}
+
+machine_link::~machine_link() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_stopping_ = true;
+  }
+  ::eventfd_write(doorbell_.get(), 1);
+  thread_.join();
+}
+
+std::future<result<pb::MachineReply>> machine_link::open(pb::MachineRequest request, os::unique_fd socket) {
+  order given{std::move(request), std::move(socket), {}};
+  auto answer = given.answer.get_future();
+  const std::lock_guard lock(mutex_);
+  problem_ ? given.answer.set_value(failure(*problem_)) : orders_.push_back(std::move(given));
+  ::eventfd_write(doorbell_.get(), 1);
+  return answer;
+}
+
+result<pb::MachineReply> machine_link::call(pb::MachineRequest request, os::unique_fd socket) {
+  const bool is_tunnel = static_cast<bool>(socket);
+  auto answer = open(std::move(request), std::move(socket));
+  if (is_tunnel || answer.wait_for(call_patience) == std::future_status::ready) return answer.get();
+  return fail(code::INTERNAL, "the machine does not answer");
+}
+
+pb::Usage machine_link::usage() const {
+  const std::lock_guard lock(mutex_);
+  return usage_;
+}
+
+std::optional<error> machine_link::problem() const {
+  const std::lock_guard lock(mutex_);
+  return problem_;
+}
+
+result<> machine_link::serve(vmm::channel to) {
+  os::link carrier(std::move(to.data), multiplexer::role::opener);
+  os::tunnels sockets(carrier);
+  pb::MachineRequest watch;
+  watch.mutable_watch();
+  watching_ = carrier.open(watch).value();
+  result<> going_on;
+  for (os::poll_set waits; going_on; going_on = going_on.and_then([&] { return start_orders(carrier, sockets); })) {
+    sockets.advance(waits);
+    carrier.flush();
+    waits.watch(carrier.fd(), static_cast<short>(POLLIN | (carrier.wants_to_write() ? POLLOUT : 0)), [&] { going_on = receive(carrier, sockets); });
+    waits.watch(doorbell_.get(), POLLIN, [this] {
+      eventfd_t rings = 0;
+      ::eventfd_read(doorbell_.get(), &rings);
+    });
+    waits.wake_by(last_heard_ + silence_limit);
+    waits.wait_and_handle();
+    if (going_on && os::clock::now() >= last_heard_ + silence_limit)
+      going_on = fail(code::SANDBOX_LOST, "its machine hangs");
+  }
+  end(going_on.error());  // Before the tunnels close, so that their users can ask why.
+  return going_on;
+}
+
+result<> machine_link::start_orders(os::link& carrier, os::tunnels& sockets) {
+  std::unique_lock lock(mutex_);
+  if (is_stopping_) return fail(code::INTERRUPTED, "the machine is being stopped or saved");
+  std::vector<order> taken = std::exchange(orders_, {});
+  lock.unlock();
+  for (order& each : taken) {
+    const auto stream = carrier.open(each.request);
+    if (!stream) {
+      each.answer.set_value(failure(stream.error()));
+    } else if (each.socket) {
+      const auto answer = std::make_shared<decltype(each.answer)>(std::move(each.answer));
+      sockets.join(*stream, std::move(each.socket), {.on_end = [answer](const result<>& outcome) {
+                     answer->set_value(outcome.map([] { return pb::MachineReply(); }));
+                   }});
+    } else {
+      under_way_.emplace(*stream, std::move(each));
+    }
+  }
+  return {};
+}
+
+result<> machine_link::receive(os::link& carrier, os::tunnels& sockets) {
+  constexpr int frames_per_turn = 256;
+  for (int count = 0;; ++count) {
+    const auto next = count < frames_per_turn ? carrier.receive() : carrier.next();
+    if (!next) return fail(code::SANDBOX_LOST, next.error().code == code::INTERRUPTED ? "its machine has ended" : "its machine failed: " + next.error().message);
+    if (carrier.is_flooded()) return fail(code::SANDBOX_LOST, "its machine does not read");
+    if (!*next) return {};
+    const frame& arrived = **next;
+    last_heard_ = os::clock::now();
+    if (sockets.deliver(arrived)) continue;
+    if (arrived.stream == watching_) {
+      carrier.consumed(watching_, arrived.cost());
+      if (console_) console_->read();  // So that its last words will find room.
+      const std::lock_guard lock(mutex_);
+      usage_ = parse<pb::Usage>(arrived).value_or(usage_);
+    } else if (arrived.kind == frame_kind::close) {
+      auto reply = parse<pb::MachineReply>(arrived);
+      if (reply && reply->has_error()) reply = failure(to_error(reply->error()));
+      if (auto asked = under_way_.extract(arrived.stream)) asked.mapped().answer.set_value(std::move(reply));
+    }
+  }
+}
+
+void machine_link::end(const error& cause) {
+  const std::string last_words = console_ ? console_->read() : "";
+  const std::lock_guard lock(mutex_);
+  problem_ = {cause.code, concat(cause.message, last_words.empty() ? "" : concat(" (", last_words, ')'))};
+  for (order& each : std::exchange(orders_, {})) each.answer.set_value(failure(*problem_));
+  for (auto& [stream, each] : std::exchange(under_way_, {})) each.answer.set_value(failure(*problem_));
+}
+
+}  // namespace space

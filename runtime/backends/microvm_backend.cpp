@@ -1,0 +1,329 @@
+#include "runtime/backends/microvm_backend.hpp"
+
+#include "messages/ids.hpp"
+#include "messages/machine_contract.hpp"
+#include "runtime/os/files.hpp"
+#include "runtime/os/socket.hpp"
+#include "runtime/os/text.hpp"
+#include "runtime/os/units.hpp"
+#include "runtime/storage/template_files.hpp"
+
+namespace space {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto boot_patience = 90s;
+
+/// The limit is a quota within. btrfs needs room beyond it, and the file is sparse.
+uint64_t disk_size_for(const pb::Limits& limits) {
+  return (limits.disk_bytes() / 4 * 5 + gibibyte) / mebibyte * mebibyte;
+}
+
+/// What holds even if the machine's kernel is taken over.
+pb::Limits limits_of_vmm(const pb::MachineShape& shape, const pb::Limits& of_sandbox) {
+  constexpr uint64_t own_memory = 384 * mebibyte;
+  constexpr uint32_t own_millicpus = 500;
+  constexpr uint32_t threads = 512;
+  pb::Limits limits;
+  limits.set_memory_bytes(shape.memory_bytes() + own_memory);
+  limits.set_processes(threads);
+  if (of_sandbox.millicpus() > 0) limits.set_millicpus(of_sandbox.millicpus() + own_millicpus);
+  return limits;
+}
+
+pb::MachineRequest freezing(bool frozen) {
+  pb::MachineRequest request;
+  request.set_freeze(frozen);
+  return request;
+}
+
+pb::MachineRequest syncing() {
+  pb::MachineRequest request;
+  request.mutable_sync();
+  return request;
+}
+
+bool has_ended(const error& cause) { return cause.code == code::SANDBOX_LOST; }
+
+}  // namespace
+
+// ---- Starting ----
+
+result<os::unique_fd> microvm_backend::start(const sandbox_plan& plan) {
+  const bool fits_base = plan.limits.disk_bytes() <= settings_.default_limits.disk_bytes();
+  const result<> started = !plan.has_files && fits_base
+                               ? begin_from_base(plan)
+                               : launch(plan, plan.has_files ? 0 : disk_size_for(plan.limits)).and_then([&] { return wake(plan); });
+  auto channel = started.and_then([&] { return connect(plan.id); });
+  if (channel) return channel;
+  const auto console = find(plan.id).console;
+  if (const std::string said = console ? console->read() : ""; channel.error().message.find(said) == std::string::npos)
+    channel.error().message += concat(" (", said, ')');
+  hang_up(plan.id, true);
+  std::ignore = plan.has_files ? outer_.stop(plan.id) : outer_.destroy(plan.id);
+  if (!plan.restores_processes || plan.cloned_from.empty()) return channel;
+  return within(channel.error(), "restore its processes (with --files-only, the files open without them)");
+}
+
+result<> microvm_backend::begin_from_base(sandbox_plan plan) {
+  plan.cloned_from = SPACE_TRY(base_snapshot(plan.template_digest));
+  plan.restores_processes = true;
+  SPACE_TRY(outer_.clone(plan.cloned_from, plan.id));
+  SPACE_TRY(launch(plan, 0));
+  return wake(plan);
+}
+
+// The store does not know of it, so the next spaced makes a new one, from the image of that time.
+result<std::string> microvm_backend::base_snapshot(const std::string& template_digest) {
+  std::unique_lock lock(mutex_);
+  const auto known = bases_.try_emplace(template_digest, std::make_shared<base>()).first->second;
+  lock.unlock();
+  const std::lock_guard turn(known->making);
+  if (!known->snapshot.empty()) return known->snapshot;
+  const sandbox_plan plan{new_sandbox_id(settings_.name), template_digest, settings_.default_limits};
+  const std::string snapshot = concat(snapshot_prefix, random_hex(16));
+  result<> made = launch(plan, disk_size_for(plan.limits)).and_then([&] { return wake(plan); });
+  if (made) made = call(plan.id, syncing()).and_then([&](const auto&) { return save(plan.id, snapshot); });
+  if (const auto console = find(plan.id).console; !made && console)
+    made = within(made.error(), "boot a machine (", console->read(), ')');
+  std::ignore = destroy(plan.id);
+  SPACE_TRY(made);
+  return known->snapshot = snapshot;
+}
+
+void microvm_backend::forget_template(const std::string& digest) {
+  std::unique_lock lock(mutex_);
+  const auto forgotten = bases_.extract(digest);
+  lock.unlock();
+  if (!forgotten) return;
+  const std::lock_guard turn(forgotten.mapped()->making);
+  if (!forgotten.mapped()->snapshot.empty()) std::ignore = outer_.delete_snapshot(forgotten.mapped()->snapshot);
+}
+
+result<> microvm_backend::launch(const sandbox_plan& plan, uint64_t new_disk_bytes, const std::string& second_disk) {
+  const bool restores = plan.restores_processes;
+  const machine_plan wanted{restores ? SPACE_TRY(shape_of(plan.id)) : settings_.shape, restores,
+                            restores && vmm_->can_share_memory() && !plan.cloned_from.empty(), !second_disk.empty()};
+  pb::LauncherRequest request;
+  pb::StartMachine& order = *request.mutable_start_machine();
+  order.set_is_firecracker(settings_.name == "firecracker");
+  for (std::string& word : vmm_->arguments(wanted)) order.add_arguments(std::move(word));
+  order.set_template_digest(storage::folder_name_of(plan.template_digest));
+  *order.mutable_limits() = limits_of_vmm(wanted.shape, plan.limits);
+  if (!restores) *order.mutable_boots_as() = wanted.shape;
+  order.set_new_disk_bytes(new_disk_bytes);
+  order.set_second_disk(subvolume_of(second_disk));
+  if (wanted.maps_shared_memory) order.set_shared_memory(subvolume_of(plan.cloned_from));
+
+  os::pipe_ends console = SPACE_TRY(os::make_pipe());
+  for (const int end : {console.read.get(), console.write.get()}) SPACE_TRY(os::set_nonblocking(end));
+  hang_up(plan.id, true);
+  {
+    const std::lock_guard lock(mutex_);
+    machines_[plan.id] = {nullptr, std::make_shared<console_tail>(std::move(console.read)), true};
+  }
+  SPACE_TRY(outer_.call(plan.id, request, console.write.get()));
+  return vmm_->start(door_to(plan.id), wanted);
+}
+
+result<pb::MachineShape> microvm_backend::shape_of(const std::string& id) {
+  pb::LauncherRequest request;
+  request.mutable_read_machine_shape();
+  return SPACE_TRY(outer_.call(id, request)).reply.shape();
+}
+
+result<> microvm_backend::wake(const sandbox_plan& plan) {
+  pb::MachineRequest request;
+  pb::WakeMachine& order = *request.mutable_wake();
+  order.set_entropy(random_hex(128));
+  *order.mutable_limits() = plan.limits;
+  order.set_machine_id(plan.machine_id);
+  SPACE_TRY(call(plan.id, request));
+  return {};
+}
+
+// ---- The way in ----
+
+vmm_door microvm_backend::door_to(const std::string& id) const {
+  const auto connect = [this, id](pb::MachineSocket which) -> result<os::unique_fd> {
+    pb::LauncherRequest request;
+    request.set_connect_machine(which);
+    os::unique_fd socket = SPACE_TRY(outer_.call(id, request)).socket;
+    SPACE_TRY(os::set_nonblocking(socket.get()));
+    return socket;
+  };
+  const auto write_back = [this, id] {
+    pb::LauncherRequest request;
+    request.mutable_save_machine_memory();
+    return outer_.call(id, request).map([](const auto&) {});
+  };
+  return {connect, write_back};
+}
+
+microvm_backend::machine microvm_backend::find(const std::string& id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = machines_.find(id);
+  return found == machines_.end() ? machine() : found->second;
+}
+
+// A sandbox's owner does one thing at a time, so no two connect at once.
+result<std::shared_ptr<machine_link>> microvm_backend::link_to(const std::string& id) {
+  const machine known = find(id);
+  if (known.link) {
+    if (const auto problem = known.link->problem()) return failure(*problem);
+    return known.link;
+  }
+  auto channel = (known.is_running ? result<>() : vmm_->resume(door_to(id))).and_then([&] { return vmm_->connect(door_to(id), boot_patience); });
+  if (!channel) return fail(code::SANDBOX_LOST, has_ended(channel.error()) ? "" : "reach its machine: ", channel.error().message);
+  auto made = std::make_shared<machine_link>(std::move(*channel), known.console);
+  pb::MachineRequest request;
+  request.set_set_clock(unix_ms_now());  // It stood still while the machine did.
+  made->open(request);
+  const std::lock_guard lock(mutex_);
+  machines_[id] = {made, known.console, true};
+  return made;
+}
+
+result<pb::MachineReply> microvm_backend::call(const std::string& id, const pb::MachineRequest& request) {
+  return SPACE_TRY(link_to(id))->call(request);
+}
+
+void microvm_backend::hang_up(const std::string& id, bool for_good) {
+  std::shared_ptr<machine_link> ending;  // Joined without the lock.
+  const std::lock_guard lock(mutex_);
+  if (const auto found = machines_.find(id); found != machines_.end()) {
+    ending = std::move(found->second.link);
+    found->second.is_running = false;
+    if (for_good) machines_.erase(found);
+  }
+}
+
+result<os::unique_fd> microvm_backend::connect(const std::string& id) {
+  os::socket_pair ends = SPACE_TRY(os::make_socket_pair(SOCK_STREAM));
+  pb::MachineRequest request;
+  request.mutable_connect();
+  SPACE_TRY(link_to(id))->open(request, std::move(ends.theirs));
+  return std::move(ends.ours);
+}
+
+os::unique_fd microvm_backend::fetch_socket(const std::string& id, uint64_t cookie) {
+  const auto link = find(id).link;
+  auto ends = os::make_tcp_pair();
+  if (!link || !ends) return {};
+  pb::MachineRequest request;
+  request.set_take_socket(cookie);
+  link->open(request, std::move(ends->theirs));
+  return std::move(ends->ours);
+}
+
+// ---- While it runs ----
+
+result<> microvm_backend::set_limits(const std::string& id, const pb::Limits& limits) {
+  pb::MachineRequest request;
+  *request.mutable_set_limits() = limits;
+  SPACE_TRY(call(id, request));
+  if (limits.millicpus() == 0) return {};
+  return outer_.set_limits(id, limits_of_vmm(SPACE_TRY(shape_of(id)), limits));
+}
+
+result<> microvm_backend::freeze(const std::string& id, bool frozen) {
+  return call(id, freezing(frozen)).map([](const auto&) {});
+}
+
+result<pb::Activity> microvm_backend::find_activity(const std::string& id) {
+  pb::MachineRequest request;
+  request.mutable_find_activity();
+  return SPACE_TRY(call(id, request)).activity();
+}
+
+result<pb::FileSurvey> microvm_backend::survey(const std::string& id, uint64_t generation) {
+  pb::MachineRequest request;
+  request.set_survey(generation);
+  const auto reply = call(id, request);
+  if (reply) return reply->survey();
+  if (!has_ended(reply.error())) return failure(reply.error());
+  pb::FileSurvey unknown;
+  unknown.set_changed(true);
+  return unknown;
+}
+
+pb::Usage microvm_backend::usage_of(const std::string& id) const {
+  const auto link = find(id).link;
+  return link ? link->usage() : pb::Usage();
+}
+
+// The node's memory is used by the VMM, whatever its machine says.
+pb::Usage microvm_backend::measure(const std::string& id) const {
+  pb::Usage usage = usage_of(id);
+  usage.set_memory_bytes(outer_.measure(id).memory_bytes());
+  return usage;
+}
+
+std::string microvm_backend::why_lost(const std::string& id) const {
+  const auto link = find(id).link;
+  return link ? link->problem().value_or(error()).message : "";
+}
+
+std::string microvm_backend::describe() const {
+  return concat(settings_.name, settings_.shape.is_emulated() ? ", emulated" : ", with KVM");
+}
+
+result<> microvm_backend::stop(const std::string& id) {
+  constexpr auto patience = 30s;
+  if (const auto link = find(id).link) link->open(syncing()).wait_for(patience);
+  hang_up(id, true);
+  return outer_.stop(id);
+}
+
+result<> microvm_backend::destroy(const std::string& id) {
+  hang_up(id, true);
+  return outer_.destroy(id);
+}
+
+// ---- Snapshots ----
+
+/// Leaves the machine stopped.
+result<> microvm_backend::save(const std::string& id, const std::string& snapshot) {
+  hang_up(id, false);
+  SPACE_TRY(vmm_->save(door_to(id)));
+  return outer_.snapshot(id, snapshot, snapshot_mode::files).map([](const auto&) {});
+}
+
+result<pb::SnapshotFacts> microvm_backend::snapshot(const std::string& id, const std::string& snapshot, snapshot_mode mode) {
+  const bool with_processes = mode == snapshot_mode::processes || mode == snapshot_mode::processes_and_halt;
+  const auto take = [&] {
+    return with_processes ? save(id, snapshot) : outer_.snapshot(id, snapshot, snapshot_mode::files).map([](const auto&) {});
+  };
+  const auto frozen = call(id, freezing(true));
+  // Then nobody can tell its generation.
+  if (!frozen && has_ended(frozen.error()) && !with_processes) return take().map([] { return pb::SnapshotFacts(); });
+  const bool was_frozen = SPACE_TRY(frozen).was_frozen();
+  auto taken = call(id, syncing()).and_then([&](pb::MachineReply synced) {
+    synced.mutable_facts()->clear_has_processes();  // Not for the machine to say.
+    return take().map([&] { return synced.facts(); });
+  });
+  if (taken && mode == snapshot_mode::processes_and_halt) return taken;
+  SPACE_TRY(freeze(id, was_frozen));
+  return taken;
+}
+
+// By a machine of its own, on copies of the disks.
+result<> microvm_backend::read(const std::string& snapshot, pb::ReadFiles request, int output) {
+  if (request.form() == pb::ReadSnapshot::TEMPLATE) return outer_.read(snapshot, request, output);
+  const sandbox_plan plan{new_sandbox_id(settings_.name), request.template_digest(), settings_.default_limits};
+  auto done = [&]() -> result<> {
+    SPACE_TRY(outer_.clone(snapshot, plan.id));
+    SPACE_TRY(launch(plan, 0, request.since()));
+    ::shutdown(output, SHUT_RD);
+    pb::MachineRequest order;
+    *order.mutable_read_files() = request;
+    SPACE_TRY(SPACE_TRY(link_to(plan.id))->call(order, SPACE_FD(::fcntl(output, F_DUPFD_CLOEXEC, 0), "copy a socket")));
+    order.mutable_await_reader();
+    return call(plan.id, order).map([](const auto&) {});
+  }();
+  std::ignore = destroy(plan.id);
+  return done;
+}
+
+}  // namespace space

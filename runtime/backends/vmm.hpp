@@ -1,0 +1,59 @@
+// What differs between the two VMMs. Paths are those of the jail: see launcher/machines.cpp.
+#pragma once
+
+#include <memory>
+
+#include "messages/launcher.pb.h"
+#include "runtime/os/fd.hpp"
+
+namespace space {
+
+struct machine_plan {
+  pb::MachineShape shape;
+  bool restores = false;
+  bool maps_shared_memory = false;  // A snapshot's file, in place of its own copy of that.
+  bool has_second_disk = false;
+};
+
+/// The way to one running VMM.
+struct vmm_door {
+  std::function<result<os::unique_fd>(pb::MachineSocket)> connect;
+  std::function<result<>()> write_back_memory;
+};
+
+/// Calls block, and fail if the VMM hangs.
+class vmm {
+ public:
+  vmm() = default;
+  virtual ~vmm() = default;
+  vmm(const vmm&) = delete;
+  vmm& operator=(const vmm&) = delete;
+
+  virtual std::vector<std::string> arguments(const machine_plan& plan) const = 0;
+  virtual bool can_share_memory() const = 0;
+
+  /// Boots or restores the machine in a VMM that has just started.
+  virtual result<> start(const vmm_door& door, const machine_plan& plan) const = 0;
+
+  /// Stops the machine, and brings its volume's `memory` and `state` up to date.
+  virtual result<> save(const vmm_door& door) const = 0;
+
+  /// Does nothing to one that runs.
+  virtual result<> resume(const vmm_door& door) const = 0;
+
+  struct channel {
+    os::unique_fd data;
+    os::unique_fd kept_open;
+  };
+
+  /// To space-machine, once that is ready.
+  virtual result<channel> connect(const vmm_door& door, std::chrono::milliseconds patience) const = 0;
+};
+
+std::unique_ptr<vmm> make_firecracker();
+std::unique_ptr<vmm> make_qemu();
+
+/// For both. A panic ends the VMM.
+constexpr const char* kernel_arguments = "console=ttyS0 loglevel=2 panic=-1 pci=off i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd cryptomgr.notests init_on_alloc=0";
+
+}  // namespace space

@@ -1,0 +1,46 @@
+// The roots that a VMM, or a tool that prepares its disks, is shut into.
+#pragma once
+
+#include <vector>
+
+#include "runtime/launcher/host.hpp"
+
+namespace space::launcher {
+
+/// What a jail has, beyond its program.
+class jail_contents {
+ public:
+  /// A file or folder of the caller's present mount namespace.
+  result<> add(const std::string& path, const std::string& target, bool is_writable = false);
+
+  /// The same, with its owners as they are for the jail's user namespace.
+  result<> add_mapped(const std::string& path, const std::string& target);
+
+  result<> map_ids(int user_namespace) const;
+  result<> attach_in(int root) const;
+
+ private:
+  struct entry {
+    os::unique_fd mount;
+    std::string target;
+    bool is_mapped = false;
+  };
+  std::vector<entry> entries_;
+};
+
+struct jailed_command {
+  std::vector<std::string> argv;
+  uid_t user;
+  std::vector<os::unique_fd> cgroup_doors;
+  int console = -1;  // For its output.
+  bool reads_any_file = false;  // Of the jail, whoever owns it.
+};
+
+/// Starts a program of the host's /usr as PID 1 of new namespaces, with no network and no
+/// capability.
+result<> start_in_jail(const host& here, const jailed_command& command, jail_contents contents);
+
+/// The same for Firecracker, by way of its own jailer. `argv` are Firecracker's arguments.
+result<> start_under_jailer(const host& here, const jailed_command& command, const jail_contents& contents);
+
+}  // namespace space::launcher

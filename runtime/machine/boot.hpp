@@ -1,0 +1,10 @@
+#pragma once
+
+#include "messages/result.hpp"
+
+namespace space::machine {
+
+/// Loads the image's modules, and mounts what a launcher expects of its host.
+result<> prepare_system();
+
+}  // namespace space::machine
