@@ -53,7 +53,7 @@ target_precompile_headers(
   space_messages PRIVATE <algorithm> <array> <chrono> <deque> <filesystem> <functional> <map>
   <memory> <mutex> <optional> <set> <span> <vector> <messages/result.hpp>)
 foreach(target space_os space_archive space_templates space_changes space_client space_cli
-               space_node space_guest space-bench)
+               space_node space_machine space_guest space-bench)
   if(TARGET ${target})
     target_precompile_headers(${target} REUSE_FROM space_messages)
   endif()

@@ -4,7 +4,7 @@ target_precompile_headers(space_actors PRIVATE support/actor_state.hpp)
 
 add_executable(spaced spaced_main.cpp)
 target_link_libraries(spaced PRIVATE space_actors)
-add_dependencies(spaced space-guest space-machine)
+add_dependencies(spaced space-guest space-machine space-files)
 
 add_executable(space-admin admin_main.cpp)
 target_link_libraries(space-admin PRIVATE space_actor_support space_client)

@@ -35,12 +35,13 @@ class connection : public actor_state {
   using interface = relay_actor;
 
   connection(interface::pointer self, services& shared, daemon_actor daemon,
-             control_actor scheduler, std::string tenant, const shared_fd& socket,
-             std::shared_ptr<const pb::AdminAccess> admin_access)
+             control_actor scheduler, std::string tenant, bool may_share_kernel,
+             const shared_fd& socket, std::shared_ptr<const pb::AdminAccess> admin_access)
       : actor_state(self, shared, "connection"),
         self_(self),
         daemon_(std::move(daemon)),
         tenant_(std::move(tenant)),
+        may_share_kernel_(may_share_kernel),
         admin_access_(std::move(admin_access)),
         client_(*this, std::move(*socket), multiplexer::role::acceptor,
                 {.on_arrival = [this](const frame& arrived) { on_arrival(arrived); },
@@ -129,6 +130,13 @@ class connection : public actor_state {
     return reply_with(stream, field, ask<Answer>(scheduler_, tenant_, request));
   }
 
+  /// Whatever the client has said.
+  template <class Request>
+  Request vouched(Request request) const {
+    request.set_may_share_kernel(may_share_kernel_);
+    return request;
+  }
+
   task<> join(uint32_t stream, task<stream_end> work) {
     SPACE_CO_TRY(other, co_await work);
     client_.join(stream, other);
@@ -141,7 +149,8 @@ class connection : public actor_state {
     const stream_end ours{self_, stream};
     switch (request.kind_case()) {
       case kCreateSession:
-        return reply_with(stream, &reply::mutable_session, create(request.create_session()));
+        return reply_with(stream, &reply::mutable_session,
+                          create(vouched(request.create_session())));
       case kListSessions:
         return pass_on(stream, &reply::mutable_sessions, request.list_sessions());
       case kInspectSession:
@@ -162,7 +171,7 @@ class connection : public actor_state {
       case kRemoveTemplate:
         return pass_on(stream, &reply::mutable_done, request.remove_template());
       case kDiagnose:
-        return pass_on(stream, &reply::mutable_diagnosis, request.diagnose());
+        return pass_on(stream, &reply::mutable_diagnosis, vouched(request.diagnose()));
       case kAdminAccess:
         return reply_with(stream, &reply::mutable_admin_access, admin_access());
       case kChangeState:
@@ -175,7 +184,7 @@ class connection : public actor_state {
         return reply_with(stream, &reply::mutable_snapshot,
                           ask_session<pb::Snapshot>(request.rollback()));
       case kBranch:
-        return pass_on(stream, &reply::mutable_sessions, request.branch());
+        return pass_on(stream, &reply::mutable_sessions, vouched(request.branch()));
       case kListSnapshots:
         return pass_on(stream, &reply::mutable_snapshots, request.list_snapshots());
       case kRemoveSnapshot:
@@ -275,6 +284,7 @@ class connection : public actor_state {
   daemon_actor daemon_;
   control_actor scheduler_;
   std::string tenant_;
+  bool may_share_kernel_;
   std::shared_ptr<const pb::AdminAccess> admin_access_;
   stream_relay client_;
   std::unordered_map<uint32_t, operation> operations_;
@@ -284,10 +294,10 @@ class connection : public actor_state {
 }  // namespace
 
 relay_actor spawn_connection(services& host, const daemon_actor& daemon, control_actor scheduler,
-                             std::string tenant, os::unique_fd socket,
+                             std::string tenant, bool may_share_kernel, os::unique_fd socket,
                              std::shared_ptr<const pb::AdminAccess> admin_access) {
   return spawn_actor<connection>(
-      daemon.home_system(), host, daemon, std::move(scheduler), std::move(tenant),
+      daemon.home_system(), host, daemon, std::move(scheduler), std::move(tenant), may_share_kernel,
       std::make_shared<os::unique_fd>(std::move(socket)), std::move(admin_access));
 }
 

@@ -80,7 +80,7 @@ class daemon : public actor_state {
       os::unique_fd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
       if (socket) {
         auto tenant = access_.tenant_of(socket.get());
-        admit(std::move(tenant), std::move(socket));
+        admit(std::move(tenant), true, std::move(socket));
       } else if (errno != EAGAIN && errno != ECONNABORTED) {
         log::error("cannot accept a client", {{"cause", ::strerrordesc_np(errno)}});
         co_await sleep_for(1s);
@@ -89,10 +89,11 @@ class daemon : public actor_state {
   }
 
   void admit_remote_clients() {
-    for (auto& [tenant, socket] : gateway_.take_arrivals()) admit(tenant, std::move(socket));
+    for (auto& [tenant, may_share_kernel, socket] : gateway_.take_arrivals())
+      admit(tenant, may_share_kernel, std::move(socket));
   }
 
-  void admit(result<std::string> tenant, os::unique_fd socket) {
+  void admit(result<std::string> tenant, bool may_share_kernel, os::unique_fd socket) {
     if (tenant && connections_of_[*tenant] >= max_connections_per_tenant) {
       tenant = fail(code::LIMIT, "you already have ", max_connections_per_tenant,
                     " connections to spaced");
@@ -103,8 +104,8 @@ class daemon : public actor_state {
       return refused.flush();
     }
     const relay_actor connection =
-        spawn_connection(host, interface(self_), scheduler_, *tenant, std::move(socket),
-                         *tenant == operator_tenant ? admin_access_ : nullptr);
+        spawn_connection(host, interface(self_), scheduler_, *tenant, may_share_kernel,
+                         std::move(socket), *tenant == operator_tenant ? admin_access_ : nullptr);
     connections_.insert(connection);
     ++connections_of_[*tenant];
     watch(connection.address(), [this, connection, owner = *tenant](const caf::error& /*reason*/) {

@@ -66,7 +66,7 @@ class import_job : public actor_state {
           SPACE_TRY(host.templates.unpack(made.draft, order, input->get()));
       made.ownership = std::make_shared<provisional>([&host, draft = made.draft] {
         host.run_chore(host.chores, "cannot remove a template's draft",
-                       [&host, draft] { return host.templates.remove(draft); });
+                       [&host, draft] { return host.backends.delete_template(draft); });
       });
       return made;
     };
@@ -76,6 +76,7 @@ class import_job : public actor_state {
     pb::Template& info = *made.record.mutable_info();
     info.set_name(request_.name());
     *info.mutable_defaults() = request_.defaults();
+    if (request_.has_startup()) *info.mutable_startup() = request_.startup();
     info.set_created_unix_ms(unix_ms_now());
     info.set_shared(tenant_ == operator_tenant);
     co_return co_await ask<pb::Template>(node_, std::move(made));

@@ -32,10 +32,18 @@ struct session_ended {
 /// Time for a rolling snapshot, and to see whether the session is idle.
 struct tick {};
 
-/// How many commands a sandbox has: those with a client, or also all that its guest remembers.
-struct count_commands {
-  bool with_finished;
+/// How many of something a sandbox has.
+struct count_in_sandbox {
+  enum : uint8_t {
+    commands,    // With a client.
+    remembered,  // Those, or else all that its guest would list.
+    users,       // Clients' streams, and connections that leave it.
+  } what;
 };
+
+/// Before its processes are saved: hangs up on the guest, and resets the connections that leave
+/// the sandbox. Its clients wait to hear what comes of it.
+struct part_from_guest {};
 
 /// A snapshot that is not deleted while a copy of this lives. There is none if `pin` is null.
 struct pinned_snapshot {
@@ -46,6 +54,7 @@ struct pinned_snapshot {
 struct pin_snapshot {
   std::string tenant;
   std::string id;
+  bool even_if_removed = false;
 };
 
 /// The snapshot that a session's files continue from.
@@ -111,7 +120,8 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::node_joined)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::start_serving)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pb::Template)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::tick)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::count_commands)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::count_in_sandbox)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::part_from_guest)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pinned_snapshot)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pin_snapshot)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pin_head)
@@ -142,7 +152,8 @@ using local_session = session_actor::extend<reacts_to<freeze_for_memory>, reacts
 using relay_actor = supervised_actor::extend_with<stream_peer>;
 using sandbox_actor =
     relay_actor::extend<replies_to<pb::GuestRequest, stream_end>::with<stream_end>,
-                        reacts_to<standing_notice>, replies_to<count_commands>::with<uint64_t>>;
+                        reacts_to<standing_notice>, replies_to<count_in_sandbox>::with<uint64_t>,
+                        replies_to<part_from_guest>::with<pb::Done>>;
 using snapshot_job_actor =
     supervised_actor::extend<replies_to<await_snapshot>::with<pinned_snapshot>>;
 using event_feed_actor = relay_actor::extend<reacts_to<pb::Lifecycle>>;
@@ -151,9 +162,14 @@ using pool_slot_actor = supervised_actor::extend<replies_to<await_ready>::with<p
 
 /// What a warm sandbox is good for.
 struct slot_kind {
+  /// For a session with those limits.
+  static slot_kind of(const services& host, const std::string& backend,
+                      const std::string& template_digest, const pb::Limits& limits, bool durable);
+
+  std::string backend;
   std::string template_digest;
+  std::string limits;  // A pb::Limits.
   bool durable = true;
-  std::string backend = "native";
 
   auto operator<=>(const slot_kind&) const = default;
 };
@@ -163,7 +179,7 @@ local_node spawn_node(services& host, const local_daemon& daemon);
 
 /// `admin_access` is null unless the tenant is the operator.
 relay_actor spawn_connection(services& host, const daemon_actor& daemon, control_actor scheduler,
-                             std::string tenant, os::unique_fd socket,
+                             std::string tenant, bool may_share_kernel, os::unique_fd socket,
                              std::shared_ptr<const pb::AdminAccess> admin_access);
 
 /// With no `channel`, it adopts the sandbox that its record names.
@@ -185,7 +201,7 @@ relay_actor spawn_import_job(services& host, const local_node& node, std::string
 /// `draft` has all of the record but what the backend will tell.
 snapshot_job_actor spawn_snapshot_job(services& host, const supervised_actor& session,
                                       local_node node, pb::SnapshotRecord draft,
-                                      snapshot_mode mode);
+                                      snapshot_plan plan);
 
 /// Sends the first of `sides` to the client, in the form that `request` names.
 relay_actor spawn_read_job(services& host, const local_node& node,

@@ -57,7 +57,9 @@ class node : public actor_state {
         [this](tenant of, pb::RemoveTemplate& request) {
           return serve(templates_.remove(of, request.name()));
         },
-        [this](tenant of, pb::Diagnose&) { return serve(run_diagnosis(of)); },
+        [this](tenant of, pb::Diagnose& request) {
+          return serve(run_diagnosis(of, request.may_share_kernel()));
+        },
         [this](tenant of, pb::SetSecret& request) {
           return delegate(host.credentials,
                           [=, &vault = host.vault] { return vault.set(of, request); });
@@ -95,7 +97,8 @@ class node : public actor_state {
           return respond(templates_.publish(std::move(unpacked)));
         },
         [this](const pin_snapshot& which) {
-          return to_response(snapshots_.pin(which.tenant, which.id));
+          return to_response(which.even_if_removed ? snapshots_.pin(snapshot_catalog_.get(which.id))
+                                                   : snapshots_.pin(which.tenant, which.id));
         },
         [this](const pin_head& of) { return to_response(snapshots_.pin_head_of(of.session)); },
         [this](snapshot_taken& taken) { return to_response(snapshots_.publish(std::move(taken))); },
@@ -196,9 +199,9 @@ class node : public actor_state {
         for (const auto& [id, actor] : actors) sandboxes[id] = directory_.at(id).sandbox();
       }
       auto measure = [&host = host, sandboxes]() -> result<reading> {
-        reading now{host_memory("MemAvailable"), host.backends.pool.measure("").memory_bytes(), {}};
+        reading now{host_memory("MemAvailable"), host.backends.measure_all().memory_bytes(), {}};
         for (const auto& [id, sandbox] : sandboxes)
-          now.each[id] = host.backends.pool.measure(sandbox).memory_bytes();
+          now.each[id] = host.backends.of(sandbox).measure(sandbox).memory_bytes();
         return now;
       };
       SPACE_CO_TRY(now, co_await run_on(host.requests, measure));
@@ -211,16 +214,17 @@ class node : public actor_state {
     }
   }
 
-  task<pb::Diagnosis> run_diagnosis(std::string tenant) {
+  task<pb::Diagnosis> run_diagnosis(std::string tenant, bool may_share_kernel) {
     constexpr int max_at_once = 2;  // Each starts a sandbox.
     const provisional count([this] { --diagnoses_; });
     if (++diagnoses_ > max_at_once)
       co_return fail(code::LIMIT, "the node is being diagnosed already");
-    auto work = [&host = host, tenant, base = templates_.catalog().find(tenant, ""),
-                 is_short = memory_.is_short()] {
-      return result<pb::Diagnosis>(as_shown_to(tenant, diagnose(host, base, is_short)));
+    auto work = [&host = host, tenant, may_share_kernel,
+                 base = templates_.catalog().find(tenant, ""), is_short = memory_.is_short()] {
+      return result<pb::Diagnosis>(
+          as_shown_to(tenant, diagnose(host, tenant, may_share_kernel, base, is_short)));
     };
-    co_return co_await run_on(host.requests, work);
+    co_return co_await run_on(host.slow_starts, work);
   }
 
   interface::pointer self_;

@@ -7,6 +7,7 @@
 #include "runtime/node/quotas.hpp"
 #include "runtime/node/session_rules.hpp"
 #include "runtime/node/session_states.hpp"
+#include "runtime/node/starter.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
@@ -50,6 +51,7 @@ result<pb::SessionRecord> node_sessions::admit(const std::string& tenant, pb::Se
   SPACE_TRY(allowed.check_sessions(with_.directory.count(tenant)));
   SPACE_TRY(allowed.check_limits(request.limits()));
   allowed.fit(*session.mutable_limits());
+  fit_disk_to_backend(session, request.limits(), host_.settings, tenant);
   if (with_.directory.size() >= host_.settings.sessions) {
     return fail(code::LIMIT, "this node holds at most ", host_.settings.sessions,
                 " sessions (limits.sessions in its config); remove some");
@@ -80,13 +82,15 @@ void node_sessions::launch(const pb::SessionRecord& record, const shared_sandbox
 
 task<pb::Session> node_sessions::create(std::string tenant, pb::CreateSession request,
                                         stream_peer holder) {
+  const isolation_floor floor = floor_for(host_.settings, tenant, request.may_share_kernel());
+  SPACE_CO_TRY(chosen, co_await with_.pool.route_for(request.backend(), floor));
   SPACE_CO_TRY(base, with_.templates.catalog().find(tenant, request.template_name()));
   SPACE_CO_TRY(planned, plan_session(request, base, host_.settings));
   SPACE_CO_TRY(network, egress::changed_network(tenant, planned, request.network(), {},
                                                 host_.settings, host_.vault));
   *planned.mutable_network() = std::move(network);
-  SPACE_CO_TRY(backend, host_.backends.choose(request.backend()));
-  planned.set_backend(backend);
+  planned.set_backend(chosen.backend);
+  planned.set_backend_reason(chosen.reason);
   SPACE_CO_TRY(record, admit(tenant, std::move(planned), request));
   const auto sandbox = co_await give_sandbox(record);
   if (!sandbox) {
@@ -99,20 +103,12 @@ task<pb::Session> node_sessions::create(std::string tenant, pb::CreateSession re
 
 task<warm_pool::claimed> node_sessions::claim_for(const pb::Session& session) {
   const pb::Limits& limits = session.limits();
-  const bool is_native = session.backend() == "native";
-  if (!is_native && limits.disk_bytes() > host_.settings.disk) {  // More than a warm machine has.
-    auto start = [&host = host_, session] {
-      return host.start_sandbox(session.backend(), {"", session.template_digest(), session.limits()});
-    };
-    SPACE_CO_TRY(sandbox, co_await owner_.run_on(host_.snapshots, start));
-    co_return warm_pool::claimed{sandbox};
-  }
-  const slot_kind kind{session.template_digest(), !is_native || session.lifetime() != pb::WITH_CLIENT, session.backend()};
+  const auto kind = slot_kind::of(host_, session.backend(), session.template_digest(), limits,
+                                  session.lifetime() != pb::WITH_CLIENT);
   SPACE_CO_TRY(claimed, co_await with_.pool.claim(kind));
-  if (limits.SerializeAsString() != host_.settings.default_limits().SerializeAsString()) {
-    auto limit = [&backend = host_.backends.named(kind.backend), sandbox = claimed.sandbox, limits] {
-      return backend.set_limits(sandbox->id, limits);
-    };
+  if (limits.SerializeAsString() != kind.limits) {
+    auto limit = [&backend = host_.backends.named(kind.backend), sandbox = claimed.sandbox,
+                  limits] { return backend.set_limits(sandbox->id, limits); };
     SPACE_CO_CHECK(co_await owner_.run_on(host_.requests, limit));
   }
   co_return claimed;
@@ -146,7 +142,7 @@ task<> node_sessions::commit_files_soon() {
   co_await owner_.sleep_for(500ms);
   commit_is_due_ = false;
   host_.run_chore(host_.chores, "cannot commit new sessions",
-                  [&host = host_] { return host.backends.pool.commit(); });
+                  [&host = host_] { return host.backends.named("native").commit(); });
   co_return {};
 }
 
@@ -155,7 +151,20 @@ task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch reque
     co_return fail(code::LIMIT, "at most ", max_branches, " branches at once");
   const capture how{pb::Snapshot::BRANCH, request.files_only()};
   SPACE_CO_TRY(source, co_await snapshot_of(tenant, request.source(), how));
+  const std::string source_backend = backend_of(source.record.sandbox());
+  const bool keeps_backend = trim(request.backend()).empty();
+  const isolation_floor floor = floor_for(host_.settings, tenant, request.may_share_kernel());
+  const std::string asked = keeps_backend ? source_backend : request.backend();
+  SPACE_CO_TRY(chosen, co_await with_.pool.route_for(asked, floor));
+  const bool moves = chosen.backend != source_backend;
   pb::Session planned = plan_branch(source.record.info());
+  planned.set_backend(chosen.backend);
+  planned.set_backend_reason(keeps_backend ? "its source's" : chosen.reason);
+  pb::CreateSession as_if;
+  if (!moves && chosen.backend == "docker")
+    as_if.mutable_limits()->set_disk_bytes(planned.limits().disk_bytes());
+  if (planned.limits().disk_bytes() == 0)
+    planned.mutable_limits()->set_disk_bytes(host_.settings.disk);
   // What its session has lost since the snapshot, a branch does not get back.
   if (const std::string& id = source.record.info().session(); with_.directory.contains(id))
     *planned.mutable_network() = with_.directory.at(id).session().network();
@@ -163,7 +172,7 @@ task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch reque
   std::vector<pb::SessionRecord> branches;
   result<std::vector<shared_sandbox>> sandboxes;
   while (sandboxes && branches.size() < std::max(request.count(), 1U)) {
-    auto admitted = admit(tenant, planned, pb::CreateSession());
+    auto admitted = admit(tenant, planned, as_if);
     if (admitted) {
       branches.push_back(std::move(*admitted));
     } else {
@@ -181,6 +190,15 @@ task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch reque
     launch(branches[index], sandboxes->at(index), stream_peer());
     (*made.add_sessions() = branches[index].session()).clear_defaults();
   }
+  if (!moves) co_return made;
+  // Only snapshots of one backend can be compared.
+  for (pb::Session& moved : *made.mutable_sessions()) {
+    pb::TakeSnapshot start;
+    start.set_kind(pb::Snapshot::START);
+    SPACE_CO_TRY(actor, co_await find_actor(tenant, moved.id()));
+    SPACE_CO_TRY(taken, co_await owner_.ask<pb::Snapshot>(actor, start));
+    moved.set_start_snapshot(taken.id());
+  }
   co_return made;
 }
 
@@ -189,10 +207,15 @@ task<std::vector<shared_sandbox>> node_sessions::give_sandboxes(
     std::vector<pb::SessionRecord>& branches, const pb::SnapshotRecord& origin, bool files_only) {
   std::vector<task<shared_sandbox>> starting;
   for (pb::SessionRecord& record : branches) {
-    SPACE_CO_TRY(warm, co_await with_.pool.claim_if_ready(record.session()));
+    const std::string& backend = record.session().backend();
+    shared_sandbox warm;
+    if (backend == backend_of(origin.sandbox()) && (files_only || !origin.info().has_processes())) {
+      SPACE_CO_TRY(claimed, co_await with_.pool.claim_if_ready(record.session()));
+      warm = claimed;
+    }
     record.mutable_session()->set_from_warm_pool(warm != nullptr);
-    auto start = [&host = host_, origin, files_only, plan = plan_sandbox(record), warm] {
-      return host.start_from(origin, files_only, plan, warm);
+    auto start = [&host = host_, backend, origin, files_only, plan = plan_sandbox(record), warm] {
+      return host.starter->from_snapshot(backend, origin, files_only, plan, warm);
     };
     starting.push_back(owner_.begin(owner_.run_on(host_.snapshots, start)));
   }

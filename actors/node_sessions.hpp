@@ -40,7 +40,9 @@ class node_sessions {
                                   const pb::CreateSession& request);
   task<warm_pool::claimed> claim_for(const pb::Session& session);
   task<shared_sandbox> give_sandbox(pb::SessionRecord& record);
-  task<std::vector<shared_sandbox>> give_sandboxes(std::vector<pb::SessionRecord>& branches, const pb::SnapshotRecord& origin, bool files_only);
+  task<std::vector<shared_sandbox>> give_sandboxes(std::vector<pb::SessionRecord>& branches,
+                                                   const pb::SnapshotRecord& origin,
+                                                   bool files_only);
   void launch(const pb::SessionRecord& record, const shared_sandbox& sandbox,
               const stream_peer& holder);
   task<local_session> find_actor(std::string tenant, std::string id_or_name);

@@ -148,7 +148,8 @@ result<stream_end> node_snapshots::start_read(const std::string& tenant,
 }
 
 void node_snapshots::let_go(const pb::SessionRecord& before) {
-  std::vector<std::string> candidates{before.origin(), before.session().start_snapshot()};
+  std::vector<std::string> candidates{before.origin(), before.session().start_snapshot(),
+                                      before.saved_processes()};
   if (!sessions_.contains(before.session().id())) {
     for (const auto* record : catalog_.of_session(before.session().id()))
       candidates.push_back(record->info().id());
@@ -171,7 +172,7 @@ void node_snapshots::collect(const std::string& id) {
 
 void node_snapshots::erase(const std::string& id) {
   const pb::SnapshotRecord record = *catalog_.get(id);
-  owner_.host.delete_snapshot_soon(id, catalog_.erase(id));
+  owner_.host.delete_snapshot_soon(backend_of(record.sandbox()), id, catalog_.erase(id));
   if (!record.removed()) {
     events_.publish(record.tenant(), pb::Lifecycle::SNAPSHOT_REMOVED, record.info().session(), id,
                     "no longer needed");

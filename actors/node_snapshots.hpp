@@ -22,6 +22,7 @@ class node_snapshots {
   void enter(const std::vector<pb::SnapshotRecord>& stored);
 
   result<pinned_snapshot> publish(snapshot_taken taken);
+  pinned_snapshot pin(const pb::SnapshotRecord* record);
   result<pinned_snapshot> pin(const std::string& tenant, const std::string& id);
   result<pinned_snapshot> pin_head_of(const std::string& session);
 
@@ -40,7 +41,6 @@ class node_snapshots {
   void list_jobs(std::vector<supervised_actor>& into) const { readers_.list(into); }
 
  private:
-  pinned_snapshot pin(const pb::SnapshotRecord* record);
   bool is_needed(const std::string& id) const;
   void collect(const std::string& id);
   void erase(const std::string& id);

@@ -2,14 +2,23 @@
 
 #include "runtime/node/log.hpp"
 #include "runtime/node/session_rules.hpp"
+#include "runtime/node/starter.hpp"
 
 namespace space {
 
 void node_templates::enter(const pb::TemplateRecord& record) {
+  owner_.host.starter->learn(record.info());
   const std::string replaced = catalog_.put(record);
   if (!replaced.empty()) collect(replaced);
   if (record.info().shared() && record.info().name() == "default")
-    pool_.pin(record.info().digest());
+    owner_.detach(pin_while_named(record.info().digest()));
+}
+
+task<> node_templates::pin_while_named(std::string digest) {
+  const isolation_floor floor = floor_for(owner_.host.settings, operator_tenant, true);
+  SPACE_CO_TRY(chosen, co_await pool_.route_for(std::string(), floor));
+  if (catalog_.has_digest(digest)) pool_.pin(chosen.backend, digest);
+  co_return {};
 }
 
 result<stream_end> node_templates::start_import(const std::string& tenant,
@@ -18,6 +27,7 @@ result<stream_end> node_templates::start_import(const std::string& tenant,
   request.set_name(canonical_name(request.name()));
   SPACE_TRY(check_template_name(request.name()));
   SPACE_TRY(check_defaults(request.defaults()));
+  SPACE_TRY(check_startup(request));
   SPACE_TRY(catalog_.check_room(tenant, request.name(), owner_.host.settings));
   SPACE_TRY(jobs_.check_room(tenant));
   const relay_actor job = spawn_import_job(owner_.host, self_, tenant, std::move(request), client);
@@ -71,8 +81,8 @@ void node_templates::collect(const std::string& digest) {
           if (record.info().digest() == digest) return {};
         }
         SPACE_TRY(host.state.flush());  // No session that a power cut would bring back needs it.
-        for (const auto& [name, each] : host.backends.others()) each.one->forget_template(digest);
-        return host.templates.remove(digest);
+        host.starter->forget(digest);
+        return host.backends.delete_template(digest);
       });
 }
 

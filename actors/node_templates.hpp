@@ -31,6 +31,8 @@ class node_templates {
   void list_jobs(std::vector<supervised_actor>& into) const { jobs_.list(into); }
 
  private:
+  task<> pin_while_named(std::string digest);
+
   actor_state& owner_;
   local_node::pointer self_;
   warm_pool& pool_;

@@ -3,6 +3,9 @@
 #include <poll.h>
 
 #include "runtime/node/log.hpp"
+#include "runtime/node/probes.hpp"
+#include "runtime/node/session_rules.hpp"
+#include "runtime/node/starter.hpp"
 
 namespace space {
 namespace {
@@ -30,6 +33,13 @@ warm_pool::shelf& warm_pool::shelf_for(const slot_kind& kind) {
       .first->second;
 }
 
+task<route> warm_pool::route_for(std::string asked, isolation_floor floor) {
+  SPACE_CO_TRY(chosen, owner_.host.probes->choose(asked, floor));
+  if (!chosen.needs_probe) co_return chosen;
+  auto settle = [&host = owner_.host, asked, floor] { return host.probes->settle(asked, floor); };
+  co_return co_await owner_.run_on(owner_.host.slow_starts, settle);
+}
+
 task<warm_pool::claimed> warm_pool::claim(slot_kind kind, std::chrono::milliseconds busy_for) {
   for (;;) {
     shelf& from = shelf_for(kind);
@@ -55,8 +65,11 @@ task<warm_pool::claimed> warm_pool::claim(slot_kind kind, std::chrono::milliseco
 }
 
 task<shared_sandbox> warm_pool::claim_if_ready(pb::Session session) {
-  if (session.backend() != "native") co_return nullptr;  // A machine cannot change its disk.
-  const slot_kind kind{session.template_digest(), false};  // Its own root unmounts with no flush.
+  if (session.backend() != "native" || owner_.host.starter->has_startup(session.template_digest()))
+    co_return nullptr;
+  // Its own root unmounts with no flush.
+  const auto kind = slot_kind::of(owner_.host, session.backend(), session.template_digest(),
+                                  session.limits(), false);
   if (std::ranges::none_of(shelf_for(kind).slots, &slot::ready)) {
     refill_soon(refill_delay);
     co_return nullptr;
@@ -65,10 +78,15 @@ task<shared_sandbox> warm_pool::claim_if_ready(pb::Session session) {
   co_return taken.sandbox;
 }
 
-void warm_pool::pin(const std::string& template_digest) {
+void warm_pool::pin(const std::string& backend, const std::string& template_digest) {
   const config& settings = owner_.host.settings;
+  pb::Session usual;
+  usual.set_backend(backend);
+  *usual.mutable_limits() = settings.default_limits();
+  fit_disk_to_backend(usual, {}, settings, "");
   for (const bool durable : {false, true}) {
-    shelf_for({template_digest, durable}).demand = {settings.warm_min, settings.warm_max, true};
+    shelf_for(slot_kind::of(owner_.host, backend, template_digest, usual.limits(), durable))
+        .demand = {settings.warm_min, settings.warm_max, true};
   }
   refill();
 }

@@ -2,6 +2,7 @@
 
 #include "actors/local_interfaces.hpp"
 #include "runtime/node/pool_demand.hpp"
+#include "runtime/node/routing.hpp"
 
 namespace space {
 
@@ -15,6 +16,9 @@ class warm_pool {
     bool was_ready = false;
   };
 
+  /// Waits for a probe if it must.
+  task<route> route_for(std::string asked, isolation_floor floor);
+
   /// Starts a sandbox if none is ready. Refilling waits `busy_for` longer.
   task<claimed> claim(slot_kind kind, std::chrono::milliseconds busy_for = 0ms);
 
@@ -22,7 +26,7 @@ class warm_pool {
   task<shared_sandbox> claim_if_ready(pb::Session session);
 
   /// Keeps sandboxes of this template ready even while nobody asks for it.
-  void pin(const std::string& template_digest);
+  void pin(const std::string& backend, const std::string& template_digest);
   void drop(const std::string& template_digest);
 
   /// While the node is short of memory, nothing is refilled.

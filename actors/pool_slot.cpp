@@ -1,6 +1,6 @@
 // A pool slot starts one sandbox ahead of need, and holds it until it is claimed.
 #include "actors/local_interfaces.hpp"
-#include "runtime/storage/template_files.hpp"
+#include "runtime/node/starter.hpp"
 
 namespace space {
 namespace {
@@ -23,17 +23,22 @@ class pool_slot : public actor_state {
  private:
   void describe(pb::ActorStatus& status) const override {
     constexpr size_t digits = 12;
-    status.set_name(concat(storage::folder_name_of(kind_.template_digest).substr(0, digits),
-                           kind_.durable ? "" : " for runs", kind_.backend == "native" ? "" : " in " + kind_.backend));
+    status.set_name(concat(stored_name_of(kind_.template_digest).substr(0, digits),
+                           kind_.durable ? "" : " for runs",
+                           kind_.backend == "native" ? "" : " in " + kind_.backend));
     status.set_state(starting_.is_free() ? "ready" : "starting");
   }
 
   task<> start() {
     const auto turn = co_await starting_.take_turn();
-    auto work = [&host = host, kind = kind_] {
-      return host.start_sandbox(kind.backend, {"", kind.template_digest, host.settings.default_limits(), kind.durable});
+    sandbox_plan plan{"", kind_.template_digest, {}, kind_.durable};
+    plan.limits.ParseFromString(kind_.limits);
+    auto work = [&host = host, backend = kind_.backend, plan] {
+      return host.starter->from_template(backend, plan);
     };
-    sandbox_ = co_await run_on(host.starters_for(kind_.backend), work);
+    const bool is_quick =
+        kind_.backend == "native" && !host.starter->has_startup(kind_.template_digest);
+    sandbox_ = co_await run_on(is_quick ? host.requests : host.slow_starts, work);
     co_return {};
   }
 
@@ -62,6 +67,14 @@ class pool_slot : public actor_state {
 };
 
 }  // namespace
+
+slot_kind slot_kind::of(const services& host, const std::string& backend,
+                        const std::string& template_digest, const pb::Limits& limits,
+                        bool durable) {
+  const pb::Limits initial =
+      host.backends.named(backend).limits_to_start(limits, host.settings.default_limits());
+  return {backend, template_digest, initial.SerializeAsString(), durable || backend != "native"};
+}
 
 pool_slot_actor spawn_pool_slot(services& host, const local_node& node, slot_kind kind) {
   return spawn_actor<pool_slot>(node.home_system(), host, node.address(), std::move(kind));

@@ -44,7 +44,8 @@ class read_job : public actor_state {
   task<> read() {
     SPACE_CO_TRY(sockets, os::make_socket_pair(SOCK_STREAM));
     // It holds the pins too: the launcher goes on for a moment if we are killed.
-    auto produce = [&source = host.backends.of(sides_.front().record.sandbox()), id = snapshot().id(), request = request_, sides = sides_,
+    auto produce = [&source = host.backends.of(sides_.front().record.sandbox()),
+                    id = snapshot().id(), request = request_, sides = sides_,
                     output = std::make_shared<os::unique_fd>(std::move(sockets.theirs))] {
       auto done = source.read(id, request, output->get());
       ::shutdown(output->get(), SHUT_WR);

@@ -32,7 +32,8 @@ class sandbox : public actor_state {
     pb::GuestRequest request;
     request.mutable_offer_connections();
     offers_ = guest_.open_for_owner(request).value_or(0);
-    detach(listen(record.session().lifetime() != pb::WITH_CLIENT));
+    const bool is_mute = record.session().state() == pb::PAUSED && !backend_.answers_while_frozen();
+    detach(listen(record.session().lifetime() != pb::WITH_CLIENT, !is_mute));
   }
 
   ~sandbox() override {
@@ -53,7 +54,8 @@ class sandbox : public actor_state {
               notice_.set_notice(notice.text);
               if (!notice.text.empty()) guest_.broadcast(notice_);
             },
-            [this](count_commands which) { return respond(count(which.with_finished)); }};
+            [this](count_in_sandbox which) { return respond(count(which)); },
+            [this](part_from_guest) { return respond(part()); }};
   }
 
  private:
@@ -74,19 +76,21 @@ class sandbox : public actor_state {
   // Its commands start at once, but are not heard until the session's row is on disk. So nobody
   // learns of an fsync whose session a power cut could still take away, and none of its connections
   // is served.
-  task<> listen(bool durable) {
+  task<> listen(bool durable, bool expects_hello) {
     result<> flushed;
     auto flush = [&host = host] { return host.state.flush(); };
     if (durable) flushed = co_await run_on(host.flushes, flush);
     guest_.start_reading();
     SPACE_CO_CHECK(flushed);
     co_await sleep_for(hello_patience);
-    if (!guest_.greeted()) quit({code::INTERRUPTED, "the sandbox's guest does not answer"});
+    if (expects_hello && !guest_.greeted() && !has_parted_)
+      quit({code::INTERRUPTED, "the sandbox's guest does not answer"});
     co_return {};
   }
 
-  task<uint64_t> count(bool with_finished) {
-    if (!with_finished || !commands_.empty()) co_return commands_.size();
+  task<uint64_t> count(count_in_sandbox which) {
+    if (which.what == count_in_sandbox::users) co_return guest_.open_streams() + egress_.size();
+    if (which.what == count_in_sandbox::commands || !commands_.empty()) co_return commands_.size();
     pb::GuestRequest request;
     request.mutable_list_processes();
     SPACE_CO_TRY(stream, guest_.open_for_owner(request));
@@ -97,6 +101,15 @@ class sandbox : public actor_state {
     co_return own_reply_.processes().processes_size();
   }
 
+  task<pb::Done> part() {
+    has_parted_ = true;
+    guest_.hang_up();
+    for (const supervised_actor& each : egress_)
+      self_->send_exit(each, caf::exit_reason::user_shutdown);
+    while (!egress_.empty()) co_await sleep_for(1ms);
+    co_return pb::Done();
+  }
+
   void on_own_reply(const frame& arrived) {
     if (arrived.kind != frame_kind::close || !own_waiter_) return;
     own_reply_ = parse<pb::Reply>(arrived).value_or(pb::Reply());
@@ -105,8 +118,7 @@ class sandbox : public actor_state {
 
   result<stream_end> open(pb::GuestRequest& request, const stream_end& client) {
     if (request.has_offer_connections()) return fail(code::DENIED, "only the node may ask that");
-    if (request.has_exec())
-      request.mutable_exec()->set_oom_kills_before(backend_.oom_kills(id_));
+    if (request.has_exec()) request.mutable_exec()->set_oom_kills_before(backend_.oom_kills(id_));
     const uint32_t stream = SPACE_TRY(guest_.open(request, client));
     if (request.has_exec()) begin_command(stream, request.exec());
     if (request.has_kill()) host.metrics.count_kill("user");
@@ -150,6 +162,7 @@ class sandbox : public actor_state {
     guest_.consumed(arrived);
     const pb::Dial dial = parse<pb::Event>(arrived).value_or(pb::Event()).dial();
     os::unique_fd socket = guest_.take_socket(dial.socket_cookie());
+    if (has_parted_) return;
     if (!socket) socket = backend_.fetch_socket(id_, dial.socket_cookie());
     auto admitted = egress::admission::grant(network_, dial, std::move(socket));
     if (!admitted) return;
@@ -175,11 +188,19 @@ class sandbox : public actor_state {
 
   /// A living guest never hangs up, nor breaks the protocol.
   void on_broken(const error& cause) {
+    if (has_parted_) return;
     if (cause.code == code::LIMIT) return quit({code::INTERRUPTED, cause.message});  // Only slow.
-    if (const std::string why = backend_.why_lost(id_); !why.empty()) return quit({code::SANDBOX_LOST, why});
-    const bool hung_up = cause.code == code::INTERRUPTED;
-    quit({code::SANDBOX_LOST,
-          hung_up ? "the sandbox died" : "the sandbox's guest failed: " + cause.message});
+    if (cause.code == code::INTERRUPTED) return detach(explain_loss());
+    quit({code::SANDBOX_LOST, "the sandbox's guest failed: " + cause.message});
+  }
+
+  task<> explain_loss() {
+    auto inquire = [&backend = backend_, id = id_] {
+      return result<std::string>(backend.why_lost(id));
+    };
+    SPACE_CO_TRY(why, co_await run_on(host.requests, inquire));
+    quit({code::SANDBOX_LOST, why.empty() ? "the sandbox died" : why});
+    co_return {};
   }
 
   interface::pointer self_;
@@ -196,6 +217,7 @@ class sandbox : public actor_state {
   pb::Reply own_reply_;
   uint64_t counted_oom_kills_ = 0;
   pb::Event notice_;
+  bool has_parted_ = false;
 };
 
 }  // namespace

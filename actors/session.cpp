@@ -2,6 +2,7 @@
 
 #include "runtime/egress/scope.hpp"
 #include "runtime/node/log.hpp"
+#include "runtime/node/routing.hpp"
 #include "runtime/node/session_rules.hpp"
 
 namespace space {
@@ -98,7 +99,7 @@ task<pb::Session> session::change_state(pb::ChangeState request) {
   SPACE_CO_CHECK(co_await adopt());
   if (request.state() == info().state()) co_return info();
   if (request.state() == pb::SUSPENDED) {
-    SPACE_CO_CHECK(co_await suspend_sandbox(request.files_only(), std::string()));
+    SPACE_CO_CHECK(co_await suspend_sandbox(request.files_only()));
   } else if (request.state() == pb::RUNNING && !sandbox_) {
     SPACE_CO_CHECK(co_await wake(request.files_only()));
   } else {
@@ -184,6 +185,12 @@ task<> session::adopt() {
   co_return {};
 }
 
+/// After `part_from_guest`. The clients resume their commands.
+task<> session::rejoin_guest() {
+  dismiss_sandbox("a snapshot was taken", code::INTERRUPTED);
+  co_return co_await adopt();
+}
+
 task<> session::give_up_sandbox(std::string why) {
   log::warning("a session lost its sandbox", {{"session", info().id()}, {"cause", why}});
   short_of_memory_ = false;
@@ -195,30 +202,53 @@ task<> session::give_up_sandbox(std::string why) {
 
 // The row goes first: recovery would not look for the sandbox of a suspended session.
 task<> session::wake(bool files_only) {
-  SPACE_CO_CHECK(host.backends.choose(info().backend()));
-  const bool had_processes = record_.has_saved_processes();
-  record_.clear_has_saved_processes();
-  const result<> saved = co_await move_on(session_event::resume, std::string());
-  record_.set_has_saved_processes(had_processes && !saved);
-  SPACE_CO_CHECK(saved);
+  SPACE_CO_CHECK(host.backends.is_offered(info().backend()));
+  SPACE_CO_CHECK(check_floor(info().backend(), floor_for(host.settings, record_.tenant(), true)));
+  const std::string saved_in = record_.saved_processes();
+  result<pinned_snapshot> held;
+  if (!saved_in.empty()) {
+    const pin_snapshot ours{record_.tenant(), saved_in, true};
+    held = co_await ask<pinned_snapshot>(node_, ours);
+  }
+  record_.clear_saved_processes();
+  result<> saved = co_await move_on(session_event::resume, std::string());
   // Saved memory fits only the files as they are now, so no power cut may bring that row back.
   auto flush = [&host = host] { return host.state.flush(); };
-  if (had_processes) {
-    SPACE_CO_CHECK(co_await run_on(host.flushes, flush));
-  }
+  if (saved && !saved_in.empty()) saved = co_await run_on(host.flushes, flush);
   sandbox_plan plan = plan_sandbox(record_);
-  plan.restores_processes = had_processes && !files_only;
+  if (!files_only) plan.processes_from = saved_in;
   plan.keeps_disk_limit = true;  // With its allowance for rolling snapshots.
-  auto start = [&backend = backend_, plan] { return backend.start(plan); };
-  auto channel = co_await run_on(host.starters_for(info().backend()), start);
-  if (!channel) {
-    if (plan.restores_processes)
-      channel.error().message += "; they remain in its last snapshot, and its next command goes on without them";
-    co_await move_on(session_event::suspend, channel.error().message);
-    co_return within(channel.error(), "wake the session");
+  result<os::unique_fd> channel = saved.map([] { return os::unique_fd(); });
+  if (saved) channel = co_await start_again(plan);
+  if (channel) {
+    supervise_sandbox(std::move(*channel));
+    co_return {};
   }
-  supervise_sandbox(std::move(*channel));
-  co_return {};
+  if (!plan.processes_from.empty())
+    channel.error().message += "; `space resume --files-only` wakes it without its processes";
+  record_.set_saved_processes(saved_in);
+  co_await move_on(session_event::suspend, channel.error().message);
+  co_return within(channel.error(), "wake the session");
+}
+
+task<os::unique_fd> session::start_again(sandbox_plan plan) {
+  const bool is_quick = info().backend() == "native" && plan.processes_from.empty();
+  auto start = [&backend = backend_, plan] { return backend.start(plan); };
+  auto channel = co_await run_on(is_quick ? host.requests : host.slow_starts, start);
+  if (channel || channel.error().message != files_are_gone) co_return channel;
+
+  const pin_head ours{info().id()};
+  SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
+  if (!head.pin || backend_of(head.record.sandbox()) != info().backend()) co_return channel;
+  plan.cloned_from = head.record.info().id();
+  plan.processes_from.clear();
+  pb::Session noted = info();
+  const std::chrono::milliseconds age(unix_ms_now() - head.record.info().created_unix_ms());
+  noted.set_note(concat("its files were gone, so it went back to ", plan.cloned_from, ", taken ",
+                        format_duration(age), " before"));
+  SPACE_CO_CHECK(co_await save(noted, std::string()));
+  auto start_from_head = [&backend = backend_, plan, head] { return backend.start(plan); };
+  co_return co_await run_on(host.slow_starts, start_from_head);
 }
 
 task<stream_end> session::open(pb::GuestRequest request, stream_end client) {
@@ -232,12 +262,16 @@ task<stream_end> session::open(pb::GuestRequest request, stream_end client) {
     SPACE_CO_CHECK(co_await adopt());
     SPACE_CO_CHECK(state_after(info().state(), event_of(request)));
     last_active_ = std::chrono::steady_clock::now();
+    if (info().state() == pb::PAUSED && !backend_.answers_while_frozen()) {
+      SPACE_CO_CHECK(state_after(info().state(), session_event::command));
+    }
     if (!sandbox_) {
-      pb::Event event;
-      if (!info().note().empty())
-        event.set_notice(concat("woke the session (", info().note(), ')'));
+      const std::string why_it_slept = info().note();
       SPACE_CO_CHECK(co_await wake(false));
-      if (event.has_notice()) tell(client.peer, event_frame(client.stream, event));
+      const std::string& note = info().note().empty() ? why_it_slept : info().note();
+      pb::Event event;
+      event.set_notice(concat("woke the session (", note, ')'));
+      if (!note.empty()) tell(client.peer, event_frame(client.stream, event));
     }
   }
   co_return co_await ask<stream_end>(sandbox_, std::move(request), std::move(client));

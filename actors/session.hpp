@@ -43,8 +43,10 @@ class session : public actor_state {
   void dismiss_sandbox(const char* why, pb::Error::Code fate = code::SANDBOX_LOST);
   task<> recover_from(caf::error reason);
   task<> adopt();
+  task<> rejoin_guest();
   task<> give_up_sandbox(std::string why);
   task<> wake(bool files_only);
+  task<os::unique_fd> start_again(sandbox_plan plan);
   task<stream_end> open(pb::GuestRequest request, stream_end client);
 
   // ---- session_network.cpp ----
@@ -54,17 +56,23 @@ class session : public actor_state {
 
   // ---- session_snapshots.cpp ----
 
+  task<pb::Activity> find_activity();
+  task<> check_can_save();
+
   /// Whether processes run. That is an error if they cannot be saved, unless the user has
   /// accepted leaving them out.
   task<bool> check_processes(bool files_only, const char* fate);
-  task<pinned_snapshot> run_snapshot_job(pb::Snapshot::Kind kind, snapshot_mode mode, bool files_only);
+  task<pinned_snapshot> run_snapshot_job(pb::Snapshot::Kind kind, snapshot_mode mode,
+                                         bool files_only);
   snapshot_mode files_mode(bool busy) const;
   task<pinned_snapshot> snapshot_now(capture how);
   task<pinned_snapshot> roll(const pb::FileSurvey& files);
   task<pb::Snapshot> take_snapshot(pb::TakeSnapshot request);
-  task<> suspend_sandbox(bool files_only, std::string why);
+  task<> suspend_sandbox(bool files_only);
+  task<> suspend_as(snapshot_mode mode, std::string why);
   task<pb::Snapshot> roll_back(pb::Rollback request);
-  task<pb::Snapshot> replace_files(const pinned_snapshot& target, snapshot_mode mode, bool files_only);
+  task<pb::Snapshot> replace_files(const pinned_snapshot& target, snapshot_mode mode,
+                                   bool files_only);
   task<pb::FileSurvey> survey(const pinned_snapshot& head);
   void on_tick();
   task<> take_rolling_snapshot();
@@ -93,7 +101,7 @@ class session : public actor_state {
   bool short_of_memory_ = false;
 
   steady_time last_active_ = std::chrono::steady_clock::now();
-  steady_time last_rolled_;
+  steady_time next_roll_;
   uint64_t cpu_seen_us_ = 0;
   bool may_have_changed_ = false;
 

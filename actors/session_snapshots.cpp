@@ -1,7 +1,9 @@
 // A session's snapshots: those that are asked for, suspension, rollback, and the rolling ones.
 #include "actors/session.hpp"
 #include "messages/ids.hpp"
+#include "runtime/node/probes.hpp"
 #include "runtime/node/session_rules.hpp"
+#include "runtime/node/starter.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
@@ -15,25 +17,40 @@ pb::Snapshot shown(const pinned_snapshot& taken) {
 
 }  // namespace
 
+task<pb::Activity> session::find_activity() {
+  auto look = [&backend = backend_, id = record_.sandbox()] { return backend.find_activity(id); };
+  co_return co_await run_on(host.requests, look);
+}
+
+task<> session::check_can_save() {
+  auto probe = [&host = host, backend = info().backend()] {
+    return host.probes->saves_processes(backend);
+  };
+  co_return co_await run_on(host.snapshots, probe);
+}
+
 task<bool> session::check_processes(bool files_only, const char* fate) {
   SPACE_CO_CHECK(co_await adopt());
   if (!sandbox_) co_return false;
   // A command that is just starting has a client, but no process yet.
-  const count_commands with_clients{false};
+  const count_in_sandbox with_clients{count_in_sandbox::commands};
   SPACE_CO_TRY(commands, co_await ask<uint64_t>(sandbox_, with_clients));
-  auto look = [&backend = backend_, id = record_.sandbox()] { return backend.find_activity(id); };
-  SPACE_CO_TRY(activity, co_await run_on(host.requests, look));
+  SPACE_CO_TRY(activity, co_await find_activity());
   const bool busy = commands > 0 || activity.has_processes();
-  if (!busy || files_only || backend_.can_save_processes()) co_return busy;
-  co_return fail(code::WRONG_STATE, "the session has running processes, which ", fate,
-                 "; give --files-only to accept that, or end them first (see `space ps`)");
+  if (!busy || files_only) co_return busy;
+  const result<> can_save = co_await check_can_save();
+  if (can_save) co_return true;
+  co_return fail(code::WRONG_STATE, "the session has running processes, which ", fate, " (",
+                 can_save.error().message,
+                 "); give --files-only to accept that, or end them first (see `space ps`)");
 }
 
 snapshot_mode session::files_mode(bool busy) const {
   return busy && !should_be_frozen() ? snapshot_mode::files_while_frozen : snapshot_mode::files;
 }
 
-task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, snapshot_mode mode, bool files_only) {
+task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, snapshot_mode mode,
+                                                bool files_only) {
   const pin_head ours{info().id()};
   SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
   pb::SnapshotRecord draft;
@@ -46,17 +63,17 @@ task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, snapsho
   snapshot.set_kind(kind);
   snapshot.set_created_unix_ms(unix_ms_now());
   *snapshot.mutable_settings() = info();
-  const bool saves = mode == snapshot_mode::processes || mode == snapshot_mode::processes_and_halt;
-  draft.mutable_facts()->set_has_processes(saves || (record_.has_saved_processes() && !files_only));
-  if (mode == snapshot_mode::processes) dismiss_sandbox("a snapshot is being taken", code::INTERRUPTED);
-  if (mode == snapshot_mode::processes_and_halt)
-    dismiss_sandbox(kind == pb::Snapshot::SUSPEND ? "the session was suspended" : "the session was rolled back");
+  const snapshot_plan plan{snapshot.id(), mode, files_only ? "" : record_.saved_processes()};
+  snapshot.set_has_processes(saves_processes(mode) || !plan.processes_of.empty());
+  if (saves_processes(mode)) {
+    SPACE_CO_CHECK(co_await ask<pb::Done>(sandbox_, part_from_guest()));
+  }
 
-  snapshot_job_ =
-      spawn_snapshot_job(host, interface(self_), node_, std::move(draft), mode);
+  snapshot_job_ = spawn_snapshot_job(host, interface(self_), node_, std::move(draft), plan);
   auto taken = co_await ask<pinned_snapshot>(snapshot_job_, await_snapshot());
   snapshot_job_ = nullptr;
-  if (mode == snapshot_mode::processes || (saves && !taken)) co_await adopt();
+  if (mode == snapshot_mode::processes || (saves_processes(mode) && !taken))
+    co_await rejoin_guest();
   if (taken) co_return taken;
   // If the job was killed, the launcher may still have the sandbox frozen for it.
   if (sandbox_) co_await set_frozen(should_be_frozen());
@@ -84,13 +101,14 @@ task<pinned_snapshot> session::snapshot_now(capture how) {
     co_return co_await roll(files);
   }
   SPACE_CO_TRY(busy, co_await check_processes(how.files_only, "a snapshot cannot hold"));
-  co_return co_await run_snapshot_job(how.kind, busy && !how.files_only ? snapshot_mode::processes : files_mode(busy), how.files_only);
+  co_return co_await run_snapshot_job(
+      how.kind, busy && !how.files_only ? snapshot_mode::processes : files_mode(busy),
+      how.files_only);
 }
 
 task<pinned_snapshot> session::roll(const pb::FileSurvey& files) {
   SPACE_CO_TRY(busy, co_await check_processes(true, ""));
-  SPACE_CO_TRY(taken,
-               co_await run_snapshot_job(pb::Snapshot::ROLLING, files_mode(busy), true));
+  SPACE_CO_TRY(taken, co_await run_snapshot_job(pb::Snapshot::ROLLING, files_mode(busy), true));
   if (files.snapshots_count()) {
     SPACE_CO_CHECK(co_await allow_extra_disk(
         std::min(taken.record.facts().disk_bytes(), info().limits().disk_bytes())));
@@ -102,7 +120,7 @@ task<pb::Snapshot> session::take_snapshot(pb::TakeSnapshot request) {
   if (request.kind() != pb::Snapshot::USER && request.kind() != pb::Snapshot::START) {
     co_return fail(code::INVALID, "only the node takes snapshots of that kind");
   }
-  const capture how{request.kind(), request.files_only()};
+  const capture how{request.kind(), request.files_only() || request.kind() == pb::Snapshot::START};
   SPACE_CO_TRY(taken, co_await snapshot_now(how));
   if (request.kind() == pb::Snapshot::START) {
     pb::Session changed = info();
@@ -113,21 +131,26 @@ task<pb::Snapshot> session::take_snapshot(pb::TakeSnapshot request) {
   co_return shown(taken);
 }
 
-// The volume stays beside its snapshot. They share all their data, and waking needs no commit.
-task<> session::suspend_sandbox(bool files_only, std::string why) {
+task<> session::suspend_sandbox(bool files_only) {
   SPACE_CO_TRY(busy, co_await check_processes(files_only, "suspending it would end"));
   if (busy) {
     SPACE_CO_CHECK(co_await set_frozen(true));
   }
-  const bool saves = busy && !files_only;
-  SPACE_CO_CHECK(co_await run_snapshot_job(pb::Snapshot::SUSPEND, saves ? snapshot_mode::processes_and_halt : snapshot_mode::files, files_only));
+  co_return co_await suspend_as(
+      busy && !files_only ? snapshot_mode::processes_and_halt : snapshot_mode::files,
+      std::string());
+}
+
+// The volume stays beside its snapshot. They share all their data, and waking needs no commit.
+task<> session::suspend_as(snapshot_mode mode, std::string why) {
+  SPACE_CO_TRY(taken, co_await run_snapshot_job(pb::Snapshot::SUSPEND, mode, true));
   dismiss_sandbox("the session was suspended");
   auto stop = [&backend = backend_, id = record_.sandbox()] { return backend.stop(id); };
   SPACE_CO_CHECK(co_await run_on(host.snapshots, stop));
-  record_.set_has_saved_processes(saves);
+  if (saves_processes(mode)) record_.set_saved_processes(taken.record.info().id());
   SPACE_CO_CHECK(co_await move_on(session_event::suspend, why));
   auto flush = [&host = host] { return host.state.flush(); };
-  if (saves) co_return co_await run_on(host.flushes, flush);
+  if (saves_processes(mode)) co_return co_await run_on(host.flushes, flush);
   co_return {};
 }
 
@@ -139,25 +162,34 @@ task<pb::Snapshot> session::roll_back(pb::Rollback request) {
                    " has another template; branch from it instead");
   }
   if (target.record.info().settings().backend() != info().backend())
-    co_return fail(code::INVALID, target.record.info().id(), " has another backend; branch from it instead");
+    co_return fail(code::INVALID, target.record.info().id(),
+                   " has another backend; branch from it instead");
   SPACE_CO_TRY(busy, co_await check_processes(request.files_only(), "a rollback would end"));
   if (busy) {
     SPACE_CO_CHECK(co_await set_frozen(true));
   }
-  const auto replaced = co_await replace_files(target, busy && !request.files_only() ? snapshot_mode::processes_and_halt : snapshot_mode::files, request.files_only());
+  const auto replaced = co_await replace_files(
+      target,
+      busy && !request.files_only() ? snapshot_mode::processes_and_halt : snapshot_mode::files,
+      request.files_only());
   if (!replaced && busy) {
-    co_await adopt();
+    if (!request.files_only()) co_await rejoin_guest();
     co_await set_frozen(should_be_frozen());
   }
   co_return replaced;
 }
 
 // The new sandbox is made beside the old, and one row switches between them.
-task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapshot_mode mode, bool files_only) {
-  const claim_warm wanted{info()};
-  SPACE_CO_TRY(warm, co_await ask<shared_sandbox>(node_, wanted));
+task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapshot_mode mode,
+                                          bool files_only) {
+  shared_sandbox warm;
+  if (files_only || !target.record.info().has_processes()) {
+    const claim_warm wanted{info()};
+    SPACE_CO_TRY(claimed, co_await ask<shared_sandbox>(node_, wanted));
+    warm = claimed;
+  }
   auto start = [&host = host, target, files_only, plan = plan_sandbox(record_), warm] {
-    return host.start_from(target.record, files_only, plan, warm);
+    return host.starter->from_snapshot(backend_of(plan.id), target.record, files_only, plan, warm);
   };
   auto starting = begin(run_on(host.snapshots, start));
   SPACE_CO_TRY(replaced, co_await run_snapshot_job(pb::Snapshot::REPLACED, mode, files_only));
@@ -165,7 +197,7 @@ task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapsho
 
   session_changed news{record_, ""};
   news.record.set_sandbox(fresh->id);
-  news.record.clear_has_saved_processes();
+  news.record.clear_saved_processes();
   news.record.set_origin(target.record.info().id());
   SPACE_CO_TRY(next, state_after(info().state(), session_event::roll_back));
   news.record.mutable_session()->set_state(next);
@@ -202,10 +234,9 @@ void session::on_tick() {
     may_have_changed_ = true;
     last_active_ = now;
   }
-  if (may_have_changed_ && settings.snapshot_interval > 0ms &&
-      now - last_rolled_ >= settings.snapshot_interval * 9 / 10) {  // Ticks jitter.
+  if (may_have_changed_ && settings.snapshot_interval > 0ms && now >= next_roll_) {
     may_have_changed_ = false;
-    last_rolled_ = now;
+    next_roll_ = now + settings.snapshot_interval * 9 / 10;  // Ticks jitter.
     detach(in_turn(take_rolling_snapshot()));
   } else if (settings.idle_time > 0ms && now - last_active_ >= settings.idle_time) {
     detach(in_turn(suspend_if_idle()));
@@ -227,7 +258,13 @@ task<> session::take_rolling_snapshot() {
     co_return co_await allow_extra_disk(0);
   }
   if (!files.changed()) co_return {};
+  constexpr int pause_for_each_moment =
+      20;  // Where they are slow, they take a twentieth of the time.
+  const steady_time began = std::chrono::steady_clock::now();
   SPACE_CO_CHECK(co_await roll(files));
+  if (info().backend() != "native")
+    next_roll_ = std::max(
+        next_roll_, began + pause_for_each_moment * (std::chrono::steady_clock::now() - began));
   co_return {};
 }
 
@@ -245,14 +282,18 @@ task<> session::allow_extra_disk(uint64_t bytes) {
 task<> session::suspend_if_idle() {
   if (!sandbox_ || holder_ || info().state() != pb::RUNNING) co_return {};
   last_active_ = std::chrono::steady_clock::now();  // If it is not, ask again only after as long.
-  auto look = [&backend = backend_, id = record_.sandbox()] { return backend.find_activity(id); };
-  SPACE_CO_TRY(activity, co_await run_on(host.requests, look));
-  if (activity.has_processes() || activity.has_shared_memory()) co_return {};
-  const count_commands any{true};
-  SPACE_CO_TRY(commands, co_await ask<uint64_t>(sandbox_, any));
-  if (commands > 0) co_return {};
+  const count_in_sandbox users{count_in_sandbox::users};
+  SPACE_CO_TRY(in_use, co_await ask<uint64_t>(sandbox_, users));
+  if (in_use > 0) co_return {};
+  SPACE_CO_TRY(activity, co_await find_activity());
+  const count_in_sandbox with_logs{count_in_sandbox::remembered};
+  SPACE_CO_TRY(commands, co_await ask<uint64_t>(sandbox_, with_logs));
   const std::string why = "idle for " + format_duration(host.settings.idle_time);
-  co_return co_await suspend_sandbox(false, why);
+  if (!activity.has_processes() && !activity.has_shared_memory() && commands == 0)
+    co_return co_await suspend_as(snapshot_mode::files, why);
+  if (!co_await check_can_save()) co_return {};
+  SPACE_CO_CHECK(co_await set_frozen(true));
+  co_return co_await suspend_as(snapshot_mode::processes_and_halt, why);
 }
 
 }  // namespace space

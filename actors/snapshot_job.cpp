@@ -9,11 +9,11 @@ class snapshot_job : public actor_state {
   using interface = snapshot_job_actor;
 
   snapshot_job(interface::pointer self, services& shared, const caf::actor_addr& session,
-               local_node node, pb::SnapshotRecord draft, snapshot_mode mode)
+               local_node node, pb::SnapshotRecord draft, snapshot_plan plan)
       : actor_state(self, shared, "snapshot-job"),
         node_(std::move(node)),
         record_(std::move(draft)),
-        mode_(mode) {
+        plan_(std::move(plan)) {
     follow(session);
   }
 
@@ -37,35 +37,37 @@ class snapshot_job : public actor_state {
   // has no files. Each worker shares the ownership, so nothing is released under its hands.
   task<pinned_snapshot> take() {
     const auto ownership = std::make_shared<provisional>(
-        [&host = host, id = record_.info().id()] { host.delete_snapshot_soon(id); });
+        [&host = host, backend = backend_of(record_.sandbox()), id = record_.info().id()] {
+          host.delete_snapshot_soon(backend, id);
+        });
     auto write = [&host = host, record = record_, ownership] { return host.state.put(record); };
     SPACE_CO_CHECK(co_await run_on(host.store_thread, write));
 
     auto flush = [&host = host] { return host.state.flush(); };
     auto flushing = begin(run_on(host.flushes, flush));
-    auto snapshot = [&host = host, sandbox = record_.sandbox(), id = record_.info().id(),
-                     mode = mode_,
-                     ownership] { return host.backends.of(sandbox).snapshot(sandbox, id, mode); };
+    auto snapshot = [&host = host, sandbox = record_.sandbox(), plan = plan_, ownership] {
+      return host.backends.of(sandbox).snapshot(sandbox, plan);
+    };
     SPACE_CO_TRY(facts, co_await run_on(host.snapshots, snapshot));
     SPACE_CO_CHECK(co_await flushing);
 
-    record_.mutable_facts()->MergeFrom(facts);
+    *record_.mutable_facts() = facts;
     snapshot_taken whole{record_, ownership};
     co_return co_await ask<pinned_snapshot>(node_, std::move(whole));
   }
 
   local_node node_;
   pb::SnapshotRecord record_;
-  snapshot_mode mode_;
+  snapshot_plan plan_;
 };
 
 }  // namespace
 
 snapshot_job_actor spawn_snapshot_job(services& host, const supervised_actor& session,
                                       local_node node, pb::SnapshotRecord draft,
-                                      snapshot_mode mode) {
+                                      snapshot_plan plan) {
   return spawn_actor<snapshot_job>(session.home_system(), host, session.address(), std::move(node),
-                                   std::move(draft), mode);
+                                   std::move(draft), std::move(plan));
 }
 
 }  // namespace space

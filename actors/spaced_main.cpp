@@ -7,19 +7,18 @@
 
 #include <caf/scoped_actor.hpp>
 #include <csignal>
-#include <filesystem>
 #include <iostream>
 
 #include "actors/daemon.hpp"
 #include "actors/support/blocking.hpp"
 #include "actors/support/cluster_config.hpp"
 #include "actors/support/loop_scheduler.hpp"
-#include "runtime/backends/machine_setup.hpp"
 #include "runtime/egress/engine.hpp"
 #include "runtime/launcher/id_ranges.hpp"
 #include "runtime/node/access.hpp"
 #include "runtime/node/daemon_process.hpp"
 #include "runtime/node/log.hpp"
+#include "runtime/node/node_backends.hpp"
 #include "runtime/node/private_state.hpp"
 #include "runtime/node/quotas.hpp"
 #include "runtime/os/files.hpp"
@@ -33,7 +32,8 @@ constexpr const char* default_config = "/etc/space/spaced.toml";
 
 constexpr std::string_view usage = R"(Usage: spaced [--state-dir DIR] [--config FILE]
 
-Hosts sandboxes. Runs in the foreground, starts as root, and logs JSON to stderr.
+Hosts sandboxes. Runs in the foreground, and logs JSON to stderr.
+It starts as root, or else has only the Docker backend.
 Sessions keep running when it stops, and the next start adopts them.
 
   --state-dir DIR   sessions, templates and the socket space.sock (default /var/lib/space)
@@ -115,7 +115,7 @@ result<> serve(const local_daemon& daemon, services& host, const tls_identity& o
   order.admin_access.set_key(of_operator.key);
   caf::anon_send(daemon, std::move(order));
   announce_readiness();
-  log::info("ready", {{"version", SPACE_VERSION}, {"backend", host.backends.pool.describe()}});
+  log::info("ready", {{"version", SPACE_VERSION}});
 
   std::array<pollfd, 2> ends{
       {{open.stop_signals.get(), POLLIN, 0}, {open.launcher_lifeline, POLLIN, 0}}};
@@ -134,8 +134,8 @@ result<> run_actors(services& host, const access_list& access, doors& open) {
   quotas::show_in(host.metrics);
   if (const auto& where = settings.metrics_listen) {
     const auto served = host.metrics.serve(*where, [&host] {
-      return metrics::resources{host.backends.pool.measure(""),
-                                host.templates.measure().value_or(pb::StorageUse())};
+      return metrics::resources{host.backends.measure_all(),
+                                host.templates.measure_storage().value_or(pb::StorageUse())};
     });
     if (!served) log::error("no metrics", {{"cause", served.error().message}});
   }
@@ -159,36 +159,23 @@ result<> run_actors(services& host, const access_list& access, doors& open) {
 result<> run(const arguments& given) {
   config settings = SPACE_TRY(load_config(given.config_file));
   SPACE_TRY(log::set_level(settings.log_level));
-  if (::geteuid() != 0)
-    return fail(code::DENIED, "spaced must start as root; it drops that once it is set up");
+  SPACE_TRY(node_backends::check_user(settings));
   SPACE_TRY(start_clean());
   const state_folder state = SPACE_TRY(state_folder::open(given.state_dir));
-  const auto cgroups = SPACE_TRY(launcher::cgroup_tree::open(state.folder.get(), settings.cgroup));
-  const std::string guest =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("space-guest");
-  const machine_setup machines = machine_setup::find(settings, state.path);
-  const auto root = SPACE_TRY(
-      launcher::handle::start({state.folder.get(), settings.first_id, settings.headroom, guest, machines.tools},
-                              cgroups, state.lock.get()));
-
   utsname names{};
   ::uname(&names);
-  settings.fit_to_host(std::min(host_memory("MemTotal"), cgroups.outer_memory_limit()),
-                       names.nodename);
+  const auto backends = SPACE_TRY(node_backends::open(settings, state, names.nodename));
   const access_list access(settings);
   const auto kept = SPACE_TRY(private_state::open(SPACE_TRY(state.private_folder()), settings));
   auto entrance = SPACE_TRY(remote::entrance::open(settings, state, *kept, names.nodename));
   const auto reserved = reserve_ports(settings);
   doors open{std::move(entrance), SPACE_TRY(state.listen()), SPACE_TRY(catch_stop_signals()),
-             root->lifeline()};
-  SPACE_TRY(drop_root(launcher::first_id_of(settings.first_id, launcher::daemon_range)));
+             backends->lifeline()};
+  if (!settings.only_docker)
+    SPACE_TRY(drop_root(launcher::first_id_of(settings.first_id, launcher::daemon_range)));
 
   event_loop loop;
-  native_backend native(*root, cgroups);
-  backend_set backends(native);
-  machines.add_backends(backends, native, settings);
-  storage::template_files templates(*root);
-  services host(std::move(settings), loop, backends, templates, *kept);
+  services host(std::move(settings), loop, backends->all(), backends->templates(), *kept);
   return run_actors(host, access, open);
 }
 

@@ -92,7 +92,7 @@ result<std::unique_ptr<test_node>> test_node::start(const std::string& spaced_pa
   auto node = std::make_unique<test_node>(pid, state_folder);
   SPACE_TRY(node->wait_until_ready());
   client api = SPACE_TRY(node->connect());
-  SPACE_TRY(import_template(api, "default", rootfs_tarball, {}, [](uint64_t, uint64_t) {}));
+  SPACE_TRY(import_template(api, "default", rootfs_tarball, {}, {}, [](uint64_t, uint64_t) {}));
   ::sync();  // Or the import's write-back would run beside the first samples.
   return node;
 }

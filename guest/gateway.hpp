@@ -1,8 +1,8 @@
 #pragma once
 
 #include "guest/dns.hpp"
-#include "runtime/os/poll_set.hpp"
 #include "runtime/os/link.hpp"
+#include "runtime/os/poll_set.hpp"
 
 namespace space::guest {
 

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <numeric>
 
+#include "guest/container_entry.hpp"
 #include "guest/node_channel.hpp"
 #include "guest/transfer.hpp"
 #include "messages/guest_contract.hpp"
@@ -87,9 +88,10 @@ int main(int count, char** values) {
   if (role == "upload" || role == "download" || role == "connect")
     return guest::transfer_main(arguments);
   if (role == "shepherd") guest::shepherd_main();
-  const bool serves = role == "serve" && arguments.size() == 2;
-  const result<> served = serves ? guest::serve(to_number(arguments[1]).value_or(0))
-                                 : fail(code::INVALID, "only spaced starts this program");
+  result<> served = fail(code::INVALID, "only spaced starts this program");
+  if (role == "enter" && ::getpid() == 1) served = guest::enter_container();
+  if (role == "serve" && arguments.size() == 2)
+    served = guest::serve(to_number(arguments[1]).value_or(0));
   std::ignore = os::write_all(STDERR_FILENO, concat("space-guest: ", served.error().message, '\n'));
   return 1;
 }

@@ -153,7 +153,8 @@ void process::kill(pb::Exit::Reason reason) {
   if (!killing_) killing_ = {reason, now + kill_patience, now};
 }
 
-void process::continue_killing(kill_in_progress& killing, os::poll_set& waits, os::clock::time_point now) {
+void process::continue_killing(kill_in_progress& killing, os::poll_set& waits,
+                               os::clock::time_point now) {
   const bool is_empty = !shepherd_ && tree_tops().empty();
   if (!is_empty && now >= killing.repeat_at) {
     kill_tree([this] { return tree_tops(); });

@@ -4,8 +4,8 @@
 
 #include "guest/launch.hpp"
 #include "guest/output_log.hpp"
-#include "runtime/os/poll_set.hpp"
 #include "runtime/os/fd.hpp"
+#include "runtime/os/poll_set.hpp"
 
 namespace space::guest {
 

@@ -66,6 +66,9 @@ result<pid_t> start_next_command() {
   for (const int file : cgroup_files) {
     if (::write(file, "0", 1) != 1) ::_exit(1);
   }
+  // In a container the guest shares the workload's memory limit, and must not be the one to die.
+  if (cgroup_files.empty())
+    std::ignore = os::write_file(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
   ::dup2(socket, guest_socket);
   ::close_range(guest_socket + 1, ~0U, 0);
   // A plain fork would keep a copy of the guest's logs alive, and look large to the OOM killer.

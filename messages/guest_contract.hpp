@@ -1,7 +1,9 @@
 // How a backend starts space-guest, and where it then finds it.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace space::guest_contract {
 
@@ -19,6 +21,21 @@ constexpr uint32_t last_stand_in = 0xc613'fffe;
 /// 127.0.0.53, as templates' resolv.conf has it.
 constexpr uint32_t resolver_address = 0x7f00'0035;
 
+/// Of both sockets there, since no server of the workload will want it.
+constexpr uint16_t dns_port = 53;
+
+/// The host's own choice may pace its packets, which only wastes time on loopback.
+constexpr const char* congestion_control = "reno";
+
+/// Every template has these.
+constexpr std::array<std::pair<const char*, std::string_view>, 3> fixtures{{
+    {"etc/hostname", "space\n"},
+    {"etc/hosts",
+     "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+     "127.0.1.1\tspace\n"},
+    {"etc/resolv.conf", "nameserver 127.0.0.53\n"},
+}};
+
 /// In the sandbox's network namespace.
 constexpr const char* socket_name = "@space-guest";
 
@@ -26,5 +43,9 @@ constexpr const char* socket_name = "@space-guest";
 constexpr const char* shepherd_name = "space-shepherd";
 
 constexpr const char* path = "/dev/.space/space-guest";
+
+/// In a container, `space-guest enter` connects here before there is any workload. It is sent the
+/// three parts of an os::confinement, the last with the listener. It answers only with an error.
+constexpr const char* door_path = "/dev/.space/door.sock";
 
 }  // namespace space::guest_contract

@@ -1,5 +1,7 @@
 #include "actors/support/stream_relay.hpp"
 
+#include <sys/socket.h>
+
 namespace space {
 
 stream_relay::stream_relay(actor_state& owner, os::unique_fd socket, multiplexer::role side,
@@ -116,6 +118,8 @@ void stream_relay::close_all(const pb::Reply& reply) {
     owner_.tell(to.other.peer, close_frame(to.other.stream, reply));
   }
 }
+
+void stream_relay::hang_up() const { ::shutdown(link_.fd(), SHUT_RDWR); }
 
 void stream_relay::refuse(const error& cause) {
   link_.refuse(cause);

@@ -48,6 +48,9 @@ class stream_relay {
   /// Tells the socket's peer why it is about to be dropped.
   void refuse(const error& cause);
 
+  /// As if the socket's peer had.
+  void hang_up() const;
+
   os::unique_fd take_socket(uint64_t cookie) { return link_.take_socket(cookie); }
 
   bool greeted() const { return link_.greeted(); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 
@@ -7,31 +8,38 @@
 
 namespace space {
 
-/// A node's backends. A sandbox's id says whose it is.
+/// Strongest first.
+constexpr std::array<const char*, 4> backend_names{"firecracker", "qemu", "native", "docker"};
+
+std::string new_sandbox_id(const std::string& backend);
+
+/// A node's backends, by name. Each name has one, whether or not it can work here.
 class backend_set {
  public:
-  explicit backend_set(pooled_backend& isolation) : pool(isolation) {}
+  backend_set();
 
-  /// One that cannot start sandboxes here says why. It still ends and removes those that it has.
-  void add(const std::string& name, std::unique_ptr<backend> one, result<> is_usable);
+  /// One that cannot start sandboxes still ends and removes those that it has. If it is null, it
+  /// can do nothing at all.
+  void put(const std::string& name, std::unique_ptr<backend> one, const result<>& is_offered = {});
 
-  /// The backend that a client's word stands for. One that was asked for is never replaced.
-  result<std::string> choose(std::string_view asked) const;
-
-  backend& named(const std::string& name) const;
+  backend& named(const std::string& name) const { return *entries_.at(name).one; }
   backend& of(const std::string& sandbox) const { return named(backend_of(sandbox)); }
 
-  struct entry {
-    std::unique_ptr<backend> one;
-    result<> is_usable;
-  };
-  const std::map<std::string, entry>& others() const { return others_; }
+  /// As far as is known without trying.
+  const result<>& is_offered(const std::string& name) const { return entries_.at(name).is_offered; }
 
-  /// `native`, which also keeps the volumes of all.
-  pooled_backend& pool;
+  pb::Usage measure_all() const;
+
+  /// Blocks.
+  result<> delete_template(const std::string& digest) const;
 
  private:
-  std::map<std::string, entry> others_;
+  struct entry {
+    std::unique_ptr<backend> one;
+    result<> is_offered;
+  };
+
+  std::map<std::string, entry> entries_;
 };
 
 }  // namespace space

@@ -16,26 +16,42 @@ using namespace std::chrono_literals;
 using nlohmann::json;
 
 /// Every request here succeeds with 204, and fails with one JSON object.
-result<> call(const os::unique_fd& api, const char* method, const std::string& path, const json& body) {
+result<> call(const os::unique_fd& api, const char* method, const std::string& path,
+              const json& body) {
   constexpr auto patience = 5min;  // To write a large machine's memory.
   const std::string text = body.dump();
-  SPACE_TRY(os::send_mark(api.get(), concat(method, ' ', path, " HTTP/1.1\r\nContent-Length: ", text.size(), "\r\n\r\n", text), patience));
+  SPACE_TRY(os::send_mark(
+      api.get(),
+      concat(method, ' ', path, " HTTP/1.1\r\nContent-Length: ", text.size(), "\r\n\r\n", text),
+      patience));
   const auto head = os::skip_to_mark(api.get(), "\r\n\r\n", patience);
   if (!head) return within(head.error(), "Firecracker's ", path);
   if (head->starts_with("HTTP/1.1 204")) return {};
-  return fail(code::INTERNAL, "Firecracker's ", path, ": ", printable(os::skip_to_mark(api.get(), "\"}", 1s).value_or(*head)));
+  return fail(code::INTERNAL, "Firecracker's ", path, ": ",
+              printable(os::skip_to_mark(api.get(), "\"}", 1s).value_or(*head)));
 }
 
 result<> boot(const os::unique_fd& api, const machine_plan& plan) {
-  SPACE_TRY(call(api, "PUT", "/machine-config", {{"vcpu_count", plan.shape.cpus()}, {"mem_size_mib", plan.shape.memory_bytes() / mebibyte}, {"track_dirty_pages", true}}));
-  SPACE_TRY(call(api, "PUT", "/boot-source", {{"kernel_image_path", "/image/vmlinux"}, {"initrd_path", "/image/initrd"}, {"boot_args", concat(kernel_arguments, " reboot=k")}}));
+  SPACE_TRY(call(api, "PUT", "/machine-config",
+                 {{"vcpu_count", plan.shape.cpus()},
+                  {"mem_size_mib", plan.shape.memory_bytes() / mebibyte},
+                  {"track_dirty_pages", true}}));
+  SPACE_TRY(call(api, "PUT", "/boot-source",
+                 {{"kernel_image_path", "/image/vmlinux"},
+                  {"initrd_path", "/image/initrd"},
+                  {"boot_args", concat(kernel_arguments, " reboot=k")}}));
   for (const std::string disk : {"template", "disk", "second"}) {
     if (disk == "second" && !plan.has_second_disk) continue;
     SPACE_TRY(call(api, "PUT", "/drives/" + disk,
-                   {{"drive_id", disk}, {"path_on_host", '/' + disk}, {"is_root_device", false}, {"is_read_only", disk == "template"}, {"cache_type", "Writeback"}}));
+                   {{"drive_id", disk},
+                    {"path_on_host", '/' + disk},
+                    {"is_root_device", false},
+                    {"is_read_only", disk == "template"},
+                    {"cache_type", "Writeback"}}));
   }
   SPACE_TRY(call(api, "PUT", "/vsock", {{"guest_cid", 3}, {"uds_path", "/channel.sock"}}));
-  SPACE_TRY(call(api, "PUT", "/balloon", {{"amount_mib", 0}, {"deflate_on_oom", true}, {"free_page_reporting", true}}));
+  SPACE_TRY(call(api, "PUT", "/balloon",
+                 {{"amount_mib", 0}, {"deflate_on_oom", true}, {"free_page_reporting", true}}));
   return call(api, "PUT", "/actions", {{"action_type", "InstanceStart"}});
 }
 
@@ -50,15 +66,22 @@ class firecracker : public vmm {
   result<> start(const vmm_door& door, const machine_plan& plan) const override {
     const os::unique_fd api = SPACE_TRY(door.connect(pb::CONTROL));
     if (!plan.restores) return boot(api, plan);
-    const json memory{{"backend_type", "File"}, {"backend_path", plan.maps_shared_memory ? "/shared" : "/memory"}};
-    return call(api, "PUT", "/snapshot/load", {{"snapshot_path", "/state"}, {"mem_backend", memory}, {"track_dirty_pages", true}, {"resume_vm", true}});
+    const json memory{{"backend_type", "File"},
+                      {"backend_path", plan.maps_shared_memory ? "/shared" : "/memory"}};
+    return call(api, "PUT", "/snapshot/load",
+                {{"snapshot_path", "/state"},
+                 {"mem_backend", memory},
+                 {"track_dirty_pages", true},
+                 {"resume_vm", true}});
   }
 
   // Only the pages that have changed since the file was last right.
   result<> save(const vmm_door& door) const override {
     const os::unique_fd api = SPACE_TRY(door.connect(pb::CONTROL));
     SPACE_TRY(call(api, "PATCH", "/vm", {{"state", "Paused"}}));
-    return call(api, "PUT", "/snapshot/create", {{"snapshot_type", "Diff"}, {"snapshot_path", "/state"}, {"mem_file_path", "/memory"}});
+    return call(
+        api, "PUT", "/snapshot/create",
+        {{"snapshot_type", "Diff"}, {"snapshot_path", "/state"}, {"mem_file_path", "/memory"}});
   }
 
   result<> resume(const vmm_door& door) const override {
@@ -69,7 +92,8 @@ class firecracker : public vmm {
   result<channel> connect(const vmm_door& door, std::chrono::milliseconds patience) const override {
     for (const auto deadline = os::clock::now() + patience; os::clock::now() < deadline;) {
       channel made{SPACE_TRY(door.connect(pb::CHANNEL))};
-      if (os::send_mark(made.data.get(), concat("CONNECT ", machine_contract::vsock_port, '\n'), 1s) &&
+      if (os::send_mark(made.data.get(), concat("CONNECT ", machine_contract::vsock_port, '\n'),
+                        1s) &&
           os::skip_to_mark(made.data.get(), "\n", 5s).value_or("").starts_with("OK "))
         return made;
       std::this_thread::sleep_for(5ms);

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include "runtime/os/tcp.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
@@ -9,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto silence_limit = 60s;  // It reports every second, but not while it flushes its disk.
+constexpr size_t max_connections = max_streams - 32;  // The rest are for the node's own requests.
 constexpr auto call_patience = 4min;
 
 }  // namespace
@@ -23,14 +24,17 @@ std::string console_tail::read() {
   const auto lines = split(text_, "\r\n");
   for (const std::string_view telling : {"space-machine:", "Kernel panic"}) {
     for (const std::string_view line : lines) {
-      if (const size_t start = line.find(telling); start != std::string_view::npos) return printable(line.substr(start, 300));
+      if (const size_t start = line.find(telling); start != std::string_view::npos)
+        return printable(line.substr(start, 300));
     }
   }
   return lines.empty() ? "" : printable(lines.back().substr(0, 300));
 }
 
-machine_link::machine_link(vmm::channel to, std::shared_ptr<console_tail> console)
+machine_link::machine_link(vmm::channel to, std::shared_ptr<console_tail> console,
+                           std::chrono::milliseconds silence_limit)
     : console_(std::move(console)),
+      silence_limit_(silence_limit),
       doorbell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       last_heard_(os::clock::now()),
       thread_([this, to = std::move(to)]() mutable { std::ignore = serve(std::move(to)); }) {}
@@ -44,7 +48,8 @@ machine_link::~machine_link() {
   thread_.join();
 }
 
-std::future<result<pb::MachineReply>> machine_link::open(pb::MachineRequest request, os::unique_fd socket) {
+std::future<result<pb::MachineReply>> machine_link::open(pb::MachineRequest request,
+                                                         os::unique_fd socket) {
   order given{std::move(request), std::move(socket), {}};
   auto answer = given.answer.get_future();
   const std::lock_guard lock(mutex_);
@@ -77,17 +82,19 @@ result<> machine_link::serve(vmm::channel to) {
   watch.mutable_watch();
   watching_ = carrier.open(watch).value();
   result<> going_on;
-  for (os::poll_set waits; going_on; going_on = going_on.and_then([&] { return start_orders(carrier, sockets); })) {
+  for (os::poll_set waits; going_on;
+       going_on = going_on.and_then([&] { return start_orders(carrier, sockets); })) {
     sockets.advance(waits);
     carrier.flush();
-    waits.watch(carrier.fd(), static_cast<short>(POLLIN | (carrier.wants_to_write() ? POLLOUT : 0)), [&] { going_on = receive(carrier, sockets); });
+    waits.watch(carrier.fd(), static_cast<short>(POLLIN | (carrier.wants_to_write() ? POLLOUT : 0)),
+                [&] { going_on = receive(carrier, sockets); });
     waits.watch(doorbell_.get(), POLLIN, [this] {
       eventfd_t rings = 0;
       ::eventfd_read(doorbell_.get(), &rings);
     });
-    waits.wake_by(last_heard_ + silence_limit);
+    waits.wake_by(last_heard_ + silence_limit_);
     waits.wait_and_handle();
-    if (going_on && os::clock::now() >= last_heard_ + silence_limit)
+    if (going_on && os::clock::now() >= last_heard_ + silence_limit_)
       going_on = fail(code::SANDBOX_LOST, "its machine hangs");
   }
   end(going_on.error());  // Before the tunnels close, so that their users can ask why.
@@ -100,14 +107,17 @@ result<> machine_link::start_orders(os::link& carrier, os::tunnels& sockets) {
   std::vector<order> taken = std::exchange(orders_, {});
   lock.unlock();
   for (order& each : taken) {
-    const auto stream = carrier.open(each.request);
+    const bool is_surplus = each.request.has_take_socket() && sockets.size() >= max_connections;
+    if (is_surplus) os::reset_on_close(each.socket.get());
+    const auto stream =
+        is_surplus ? fail(code::LIMIT, "too many connections") : carrier.open(each.request);
     if (!stream) {
       each.answer.set_value(failure(stream.error()));
     } else if (each.socket) {
       const auto answer = std::make_shared<decltype(each.answer)>(std::move(each.answer));
       sockets.join(*stream, std::move(each.socket), {.on_end = [answer](const result<>& outcome) {
-                     answer->set_value(outcome.map([] { return pb::MachineReply(); }));
-                   }});
+        answer->set_value(outcome.map([] { return pb::MachineReply(); }));
+      }});
     } else {
       under_way_.emplace(*stream, std::move(each));
     }
@@ -119,7 +129,10 @@ result<> machine_link::receive(os::link& carrier, os::tunnels& sockets) {
   constexpr int frames_per_turn = 256;
   for (int count = 0;; ++count) {
     const auto next = count < frames_per_turn ? carrier.receive() : carrier.next();
-    if (!next) return fail(code::SANDBOX_LOST, next.error().code == code::INTERRUPTED ? "its machine has ended" : "its machine failed: " + next.error().message);
+    if (!next)
+      return fail(code::SANDBOX_LOST, next.error().code == code::INTERRUPTED
+                                          ? "its machine has ended"
+                                          : "its machine failed: " + next.error().message);
     if (carrier.is_flooded()) return fail(code::SANDBOX_LOST, "its machine does not read");
     if (!*next) return {};
     const frame& arrived = **next;
@@ -133,7 +146,8 @@ result<> machine_link::receive(os::link& carrier, os::tunnels& sockets) {
     } else if (arrived.kind == frame_kind::close) {
       auto reply = parse<pb::MachineReply>(arrived);
       if (reply && reply->has_error()) reply = failure(to_error(reply->error()));
-      if (auto asked = under_way_.extract(arrived.stream)) asked.mapped().answer.set_value(std::move(reply));
+      if (auto asked = under_way_.extract(arrived.stream))
+        asked.mapped().answer.set_value(std::move(reply));
     }
   }
 }
@@ -141,9 +155,11 @@ result<> machine_link::receive(os::link& carrier, os::tunnels& sockets) {
 void machine_link::end(const error& cause) {
   const std::string last_words = console_ ? console_->read() : "";
   const std::lock_guard lock(mutex_);
-  problem_ = {cause.code, concat(cause.message, last_words.empty() ? "" : concat(" (", last_words, ')'))};
+  problem_ = {cause.code,
+              concat(cause.message, last_words.empty() ? "" : concat(" (", last_words, ')'))};
   for (order& each : std::exchange(orders_, {})) each.answer.set_value(failure(*problem_));
-  for (auto& [stream, each] : std::exchange(under_way_, {})) each.answer.set_value(failure(*problem_));
+  for (auto& [stream, each] : std::exchange(under_way_, {}))
+    each.answer.set_value(failure(*problem_));
 }
 
 }  // namespace space

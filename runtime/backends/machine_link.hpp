@@ -28,7 +28,9 @@ class console_tail {
 /// may call.
 class machine_link {
  public:
-  machine_link(vmm::channel to, std::shared_ptr<console_tail> console);
+  /// The machine reports every second, though not while it flushes its disk.
+  machine_link(vmm::channel to, std::shared_ptr<console_tail> console,
+               std::chrono::milliseconds silence_limit);
   ~machine_link();
   machine_link(const machine_link&) = delete;
   machine_link& operator=(const machine_link&) = delete;
@@ -57,6 +59,7 @@ class machine_link {
   void end(const error& cause);
 
   std::shared_ptr<console_tail> console_;
+  const std::chrono::milliseconds silence_limit_;
   os::unique_fd doorbell_;
   std::map<uint32_t, order> under_way_;  // Only on its thread, as are the next two.
   uint32_t watching_ = 0;

@@ -1,19 +1,17 @@
 #include "runtime/backends/microvm_backend.hpp"
 
-#include "messages/ids.hpp"
+#include <bit>
+
 #include "messages/machine_contract.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
-#include "runtime/storage/template_files.hpp"
 
 namespace space {
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr auto boot_patience = 90s;
 
 /// The limit is a quota within. btrfs needs room beyond it, and the file is sparse.
 uint64_t disk_size_for(const pb::Limits& limits) {
@@ -50,74 +48,73 @@ bool has_ended(const error& cause) { return cause.code == code::SANDBOX_LOST; }
 
 // ---- Starting ----
 
+// Few sizes, so that sessions share warm machines.
+pb::Limits microvm_backend::limits_to_start(const pb::Limits& wanted,
+                                            const pb::Limits& usual) const {
+  constexpr uint64_t least_memory = 512 * mebibyte;
+  pb::Limits limits = usual;
+  limits.set_memory_bytes(
+      std::min(usual.memory_bytes(), std::bit_ceil(std::max(wanted.memory_bytes(), least_memory))));
+  limits.set_disk_bytes(std::max(usual.disk_bytes(), wanted.disk_bytes()));
+  return limits;
+}
+
+pb::MachineShape microvm_backend::shape_for(const pb::Limits& limits) const {
+  constexpr uint64_t granule = 2 * mebibyte;
+  constexpr uint64_t bytes_per_overhead_byte = 32;  // Twice the kernel's records of its pages.
+  const uint64_t usable = std::max(limits.memory_bytes(),
+                                   limits_to_start(limits, settings_.usual_limits).memory_bytes());
+  pb::MachineShape shape;
+  shape.set_memory_bytes(
+      (usable + usable / bytes_per_overhead_byte + machine_contract::reserved_memory_bytes) /
+      granule * granule);
+  shape.set_cpus(settings_.cpus);
+  shape.set_is_emulated(settings_.is_emulated);
+  return shape;
+}
+
 result<os::unique_fd> microvm_backend::start(const sandbox_plan& plan) {
-  const bool fits_base = plan.limits.disk_bytes() <= settings_.default_limits.disk_bytes();
-  const result<> started = !plan.has_files && fits_base
-                               ? begin_from_base(plan)
-                               : launch(plan, plan.has_files ? 0 : disk_size_for(plan.limits)).and_then([&] { return wake(plan); });
-  auto channel = started.and_then([&] { return connect(plan.id); });
+  auto channel =
+      launch(plan).and_then([&] { return wake(plan); }).and_then([&] { return connect(plan.id); });
   if (channel) return channel;
-  const auto console = find(plan.id).console;
-  if (const std::string said = console ? console->read() : ""; channel.error().message.find(said) == std::string::npos)
-    channel.error().message += concat(" (", said, ')');
+  failure explained = with_last_words(plan.id, channel.error());
   hang_up(plan.id, true);
   std::ignore = plan.has_files ? outer_.stop(plan.id) : outer_.destroy(plan.id);
-  if (!plan.restores_processes || plan.cloned_from.empty()) return channel;
-  return within(channel.error(), "restore its processes (with --files-only, the files open without them)");
+  return explained;
 }
 
-result<> microvm_backend::begin_from_base(sandbox_plan plan) {
-  plan.cloned_from = SPACE_TRY(base_snapshot(plan.template_digest));
-  plan.restores_processes = true;
-  SPACE_TRY(outer_.clone(plan.cloned_from, plan.id));
-  SPACE_TRY(launch(plan, 0));
-  return wake(plan);
+failure microvm_backend::with_last_words(const std::string& id, error cause) const {
+  const auto console = find(id).console;
+  if (const std::string said = console ? console->read() : "";
+      cause.message.find(said) == std::string::npos)
+    cause.message += concat(" (", said, ')');
+  return failure(std::move(cause));
 }
 
-// The store does not know of it, so the next spaced makes a new one, from the image of that time.
-result<std::string> microvm_backend::base_snapshot(const std::string& template_digest) {
-  std::unique_lock lock(mutex_);
-  const auto known = bases_.try_emplace(template_digest, std::make_shared<base>()).first->second;
-  lock.unlock();
-  const std::lock_guard turn(known->making);
-  if (!known->snapshot.empty()) return known->snapshot;
-  const sandbox_plan plan{new_sandbox_id(settings_.name), template_digest, settings_.default_limits};
-  const std::string snapshot = concat(snapshot_prefix, random_hex(16));
-  result<> made = launch(plan, disk_size_for(plan.limits)).and_then([&] { return wake(plan); });
-  if (made) made = call(plan.id, syncing()).and_then([&](const auto&) { return save(plan.id, snapshot); });
-  if (const auto console = find(plan.id).console; !made && console)
-    made = within(made.error(), "boot a machine (", console->read(), ')');
-  std::ignore = destroy(plan.id);
-  SPACE_TRY(made);
-  return known->snapshot = snapshot;
-}
-
-void microvm_backend::forget_template(const std::string& digest) {
-  std::unique_lock lock(mutex_);
-  const auto forgotten = bases_.extract(digest);
-  lock.unlock();
-  if (!forgotten) return;
-  const std::lock_guard turn(forgotten.mapped()->making);
-  if (!forgotten.mapped()->snapshot.empty()) std::ignore = outer_.delete_snapshot(forgotten.mapped()->snapshot);
-}
-
-result<> microvm_backend::launch(const sandbox_plan& plan, uint64_t new_disk_bytes, const std::string& second_disk) {
-  const bool restores = plan.restores_processes;
-  const machine_plan wanted{restores ? SPACE_TRY(shape_of(plan.id)) : settings_.shape, restores,
-                            restores && vmm_->can_share_memory() && !plan.cloned_from.empty(), !second_disk.empty()};
+result<> microvm_backend::launch(sandbox_plan plan, const std::string& second_disk) {
+  // Saved memory fits only that very disk, and an earlier attempt may have written to this one.
+  if (!plan.processes_from.empty() && plan.cloned_from.empty()) {
+    SPACE_TRY(outer_.destroy(plan.id));
+    plan.cloned_from = plan.processes_from;
+  }
+  if (!plan.cloned_from.empty()) SPACE_TRY(outer_.clone(plan.cloned_from, plan.id));
+  const bool restores = !plan.processes_from.empty();
+  const machine_plan wanted{restores ? SPACE_TRY(shape_of(plan.id)) : shape_for(plan.limits),
+                            restores, restores && vmm_->can_share_memory(), !second_disk.empty()};
   pb::LauncherRequest request;
   pb::StartMachine& order = *request.mutable_start_machine();
   order.set_is_firecracker(settings_.name == "firecracker");
   for (std::string& word : vmm_->arguments(wanted)) order.add_arguments(std::move(word));
-  order.set_template_digest(storage::folder_name_of(plan.template_digest));
+  order.set_template_digest(stored_name_of(plan.template_digest));
   *order.mutable_limits() = limits_of_vmm(wanted.shape, plan.limits);
   if (!restores) *order.mutable_boots_as() = wanted.shape;
-  order.set_new_disk_bytes(new_disk_bytes);
+  if (!plan.has_files) order.set_new_disk_bytes(disk_size_for(plan.limits));
   order.set_second_disk(subvolume_of(second_disk));
   if (wanted.maps_shared_memory) order.set_shared_memory(subvolume_of(plan.cloned_from));
 
   os::pipe_ends console = SPACE_TRY(os::make_pipe());
-  for (const int end : {console.read.get(), console.write.get()}) SPACE_TRY(os::set_nonblocking(end));
+  for (const int end : {console.read.get(), console.write.get()})
+    SPACE_TRY(os::set_nonblocking(end));
   hang_up(plan.id, true);
   {
     const std::lock_guard lock(mutex_);
@@ -174,9 +171,14 @@ result<std::shared_ptr<machine_link>> microvm_backend::link_to(const std::string
     if (const auto problem = known.link->problem()) return failure(*problem);
     return known.link;
   }
-  auto channel = (known.is_running ? result<>() : vmm_->resume(door_to(id))).and_then([&] { return vmm_->connect(door_to(id), boot_patience); });
-  if (!channel) return fail(code::SANDBOX_LOST, has_ended(channel.error()) ? "" : "reach its machine: ", channel.error().message);
-  auto made = std::make_shared<machine_link>(std::move(*channel), known.console);
+  auto channel = (known.is_running ? result<>() : vmm_->resume(door_to(id))).and_then([&] {
+    return vmm_->connect(door_to(id), settings_.patience);
+  });
+  if (!channel)
+    return fail(code::SANDBOX_LOST,
+                has_ended(channel.error()) ? "" : "reach its machine: ", channel.error().message);
+  auto made =
+      std::make_shared<machine_link>(std::move(*channel), known.console, 2 * settings_.patience);
   pb::MachineRequest request;
   request.set_set_clock(unix_ms_now());  // It stood still while the machine did.
   made->open(request);
@@ -185,7 +187,8 @@ result<std::shared_ptr<machine_link>> microvm_backend::link_to(const std::string
   return made;
 }
 
-result<pb::MachineReply> microvm_backend::call(const std::string& id, const pb::MachineRequest& request) {
+result<pb::MachineReply> microvm_backend::call(const std::string& id,
+                                               const pb::MachineRequest& request) {
   return SPACE_TRY(link_to(id))->call(request);
 }
 
@@ -260,13 +263,13 @@ pb::Usage microvm_backend::measure(const std::string& id) const {
   return usage;
 }
 
-std::string microvm_backend::why_lost(const std::string& id) const {
+std::string microvm_backend::why_lost(const std::string& id) {
   const auto link = find(id).link;
   return link ? link->problem().value_or(error()).message : "";
 }
 
-std::string microvm_backend::describe() const {
-  return concat(settings_.name, settings_.shape.is_emulated() ? ", emulated" : ", with KVM");
+std::string microvm_backend::describe() {
+  return concat(settings_.name, settings_.is_emulated ? ", emulated" : ", with KVM");
 }
 
 result<> microvm_backend::stop(const std::string& id) {
@@ -283,27 +286,25 @@ result<> microvm_backend::destroy(const std::string& id) {
 
 // ---- Snapshots ----
 
-/// Leaves the machine stopped.
-result<> microvm_backend::save(const std::string& id, const std::string& snapshot) {
-  hang_up(id, false);
-  SPACE_TRY(vmm_->save(door_to(id)));
-  return outer_.snapshot(id, snapshot, snapshot_mode::files).map([](const auto&) {});
-}
-
-result<pb::SnapshotFacts> microvm_backend::snapshot(const std::string& id, const std::string& snapshot, snapshot_mode mode) {
-  const bool with_processes = mode == snapshot_mode::processes || mode == snapshot_mode::processes_and_halt;
-  const auto take = [&] {
-    return with_processes ? save(id, snapshot) : outer_.snapshot(id, snapshot, snapshot_mode::files).map([](const auto&) {});
+// The volume has the saved processes of a machine that does not run.
+result<pb::SnapshotFacts> microvm_backend::snapshot(const std::string& id,
+                                                    const snapshot_plan& plan) {
+  const auto take = [&]() -> result<> {
+    if (saves_processes(plan.mode)) {
+      hang_up(id, false);
+      SPACE_TRY(vmm_->save(door_to(id)));
+    }
+    return outer_.snapshot(id, {plan.snapshot}).map([](const auto&) {});
   };
   const auto frozen = call(id, freezing(true));
   // Then nobody can tell its generation.
-  if (!frozen && has_ended(frozen.error()) && !with_processes) return take().map([] { return pb::SnapshotFacts(); });
+  if (!frozen && has_ended(frozen.error()) && !saves_processes(plan.mode))
+    return take().map([] { return pb::SnapshotFacts(); });
   const bool was_frozen = SPACE_TRY(frozen).was_frozen();
-  auto taken = call(id, syncing()).and_then([&](pb::MachineReply synced) {
-    synced.mutable_facts()->clear_has_processes();  // Not for the machine to say.
+  auto taken = call(id, syncing()).and_then([&](const pb::MachineReply& synced) {
     return take().map([&] { return synced.facts(); });
   });
-  if (taken && mode == snapshot_mode::processes_and_halt) return taken;
+  if (taken && plan.mode == snapshot_mode::processes_and_halt) return taken;
   SPACE_TRY(freeze(id, was_frozen));
   return taken;
 }
@@ -311,17 +312,21 @@ result<pb::SnapshotFacts> microvm_backend::snapshot(const std::string& id, const
 // By a machine of its own, on copies of the disks.
 result<> microvm_backend::read(const std::string& snapshot, pb::ReadFiles request, int output) {
   if (request.form() == pb::ReadSnapshot::TEMPLATE) return outer_.read(snapshot, request, output);
-  const sandbox_plan plan{new_sandbox_id(settings_.name), request.template_digest(), settings_.default_limits};
-  auto done = [&]() -> result<> {
-    SPACE_TRY(outer_.clone(snapshot, plan.id));
-    SPACE_TRY(launch(plan, 0, request.since()));
+  sandbox_plan plan{new_sandbox_id(settings_.name), request.template_digest()};
+  plan.limits.set_memory_bytes(gibibyte);
+  plan.has_files = true;
+  plan.cloned_from = snapshot;
+  result<> done = [&]() -> result<> {
+    SPACE_TRY(launch(plan, request.since()));
     ::shutdown(output, SHUT_RD);
     pb::MachineRequest order;
     *order.mutable_read_files() = request;
-    SPACE_TRY(SPACE_TRY(link_to(plan.id))->call(order, SPACE_FD(::fcntl(output, F_DUPFD_CLOEXEC, 0), "copy a socket")));
+    SPACE_TRY(SPACE_TRY(link_to(plan.id))
+                  ->call(order, SPACE_FD(::fcntl(output, F_DUPFD_CLOEXEC, 0), "copy a socket")));
     order.mutable_await_reader();
     return call(plan.id, order).map([](const auto&) {});
   }();
+  if (!done && has_ended(done.error())) done = with_last_words(plan.id, done.error());
   std::ignore = destroy(plan.id);
   return done;
 }

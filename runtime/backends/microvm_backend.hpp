@@ -12,13 +12,16 @@ class microvm_backend : public backend {
  public:
   struct settings {
     std::string name;
-    pb::MachineShape shape;
-    pb::Limits default_limits;
+    uint32_t cpus = 1;
+    bool is_emulated = false;
+    pb::Limits usual_limits;
+    std::chrono::milliseconds patience;
   };
 
   microvm_backend(native_backend& outer, std::unique_ptr<vmm> driver, settings with)
       : outer_(outer), vmm_(std::move(driver)), settings_(std::move(with)) {}
 
+  result<inventory> list() override { return inventory(); }
   result<os::unique_fd> start(const sandbox_plan& plan) override;
   result<os::unique_fd> connect(const std::string& id) override;
   result<> set_limits(const std::string& id, const pb::Limits& limits) override;
@@ -27,38 +30,39 @@ class microvm_backend : public backend {
   result<> destroy(const std::string& id) override;
   result<pb::Activity> find_activity(const std::string& id) override;
   result<pb::FileSurvey> survey(const std::string& id, uint64_t generation) override;
-  result<pb::SnapshotFacts> snapshot(const std::string& id, const std::string& snapshot, snapshot_mode mode) override;
+  result<pb::SnapshotFacts> snapshot(const std::string& id, const snapshot_plan& plan) override;
+  result<> delete_snapshot(const std::string& snapshot) override {
+    return outer_.delete_snapshot(snapshot);
+  }
   result<> read(const std::string& snapshot, pb::ReadFiles request, int output) override;
-  bool can_save_processes() const override { return true; }
-  void forget_template(const std::string& digest) override;
+  result<> delete_template(const std::string& digest) override {
+    return outer_.delete_template(digest);
+  }
+  std::string why_lost(const std::string& id) override;
+  std::string describe() override;
 
+  result<> can_save_processes() const override { return {}; }
+  pb::Limits limits_to_start(const pb::Limits& wanted, const pb::Limits& usual) const override;
   os::unique_fd fetch_socket(const std::string& id, uint64_t cookie) override;
-  std::string why_lost(const std::string& id) const override;
   pb::Usage measure(const std::string& id) const override;
   uint64_t cpu_time_us(const std::string& id) const override { return usage_of(id).cpu_us(); }
   uint64_t oom_kills(const std::string& id) const override { return usage_of(id).oom_kills(); }
-  uint64_t peak_memory(const std::string& id) const override { return usage_of(id).peak_memory_bytes(); }
-  std::string describe() const override;
+  uint64_t peak_memory(const std::string& id) const override {
+    return usage_of(id).peak_memory_bytes();
+  }
 
  private:
   struct machine {
     std::shared_ptr<machine_link> link;
     std::shared_ptr<console_tail> console;  // Not of one that an earlier spaced started.
-    bool is_running = false;  // As far as is known.
+    bool is_running = false;                // As far as is known.
   };
 
-  /// A machine of one template, saved just after its sandbox started.
-  struct base {
-    std::mutex making;
-    std::string snapshot;
-  };
-
-  result<> launch(const sandbox_plan& plan, uint64_t new_disk_bytes, const std::string& second_disk = "");
+  result<> launch(sandbox_plan plan, const std::string& second_disk = "");
+  pb::MachineShape shape_for(const pb::Limits& limits) const;
   result<pb::MachineShape> shape_of(const std::string& id);
   result<> wake(const sandbox_plan& plan);
-  result<> begin_from_base(sandbox_plan plan);
-  result<std::string> base_snapshot(const std::string& template_digest);
-  result<> save(const std::string& id, const std::string& snapshot);
+  failure with_last_words(const std::string& id, error cause) const;
 
   vmm_door door_to(const std::string& id) const;
   result<std::shared_ptr<machine_link>> link_to(const std::string& id);
@@ -73,7 +77,6 @@ class microvm_backend : public backend {
 
   mutable std::mutex mutex_;
   std::map<std::string, machine> machines_;
-  std::map<std::string, std::shared_ptr<base>> bases_;
 };
 
 }  // namespace space

@@ -25,13 +25,16 @@ class monitor {
   result<> run(const char* command, const json& arguments = json::object()) const {
     constexpr auto patience = 60s;
     constexpr int max_other_lines = 100;  // Its greeting, and events.
-    SPACE_TRY(os::send_mark(socket_.get(), json{{"execute", command}, {"arguments", arguments}}.dump() + '\n', patience));
+    SPACE_TRY(os::send_mark(socket_.get(),
+                            json{{"execute", command}, {"arguments", arguments}}.dump() + '\n',
+                            patience));
     for (int count = 0; count < max_other_lines; ++count) {
       const auto line = os::skip_to_mark(socket_.get(), "\r\n", patience);
       if (!line) return within(line.error(), "QEMU's ", command);
       const json answer = json::parse(*line, nullptr, false);
       if (answer.contains("return")) return {};
-      if (answer.contains("error")) return fail(code::INTERNAL, "QEMU's ", command, ": ", printable(*line));
+      if (answer.contains("error"))
+        return fail(code::INTERNAL, "QEMU's ", command, ": ", printable(*line));
     }
     return fail(code::PROTOCOL, "QEMU does not answer ", command);
   }
@@ -50,12 +53,15 @@ class qemu : public vmm {
     const auto add = [&all](const char* option, const auto&... value) {
       all.insert(all.end(), {option, concat(value...)});
     };
-    add("-machine", "microvm,memory-backend=ram,rtc=on,pit=on,pic=on,acpi=on,dump-guest-core=off,mem-merge=off");
+    add("-machine",
+        "microvm,memory-backend=ram,rtc=on,pit=on,pic=on,acpi=on,dump-guest-core=off,mem-merge="
+        "off");
     add("-accel", shape.is_emulated() ? "tcg,tb-size=128" : "kvm");
     add("-cpu", shape.is_emulated() ? "max,-la57,-erms,-fsrm" : "host,-vmx,-svm");
     add("-smp", shape.cpus());
     add("-m", shape.memory_bytes() / mebibyte);
-    add("-object", "memory-backend-file,id=ram,mem-path=/memory,share=off,reserve=off,size=", shape.memory_bytes());
+    add("-object", "memory-backend-file,id=ram,mem-path=/memory,share=off,reserve=off,size=",
+        shape.memory_bytes());
     add("-global", "migration.send-configuration=off");
     add("-global", "virtio-mmio.force-legacy=off");
     add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
@@ -67,7 +73,8 @@ class qemu : public vmm {
     add("-append", kernel_arguments, " reboot=t");
     for (const std::string_view disk : {"template", "disk", "second"}) {
       if (disk == "second" && !plan.has_second_disk) continue;
-      add("-drive", "if=none,format=raw,file.locking=off,id=", disk, ",file=/", disk, disk == "template" ? ",readonly=on" : ",discard=unmap");
+      add("-drive", "if=none,format=raw,file.locking=off,id=", disk, ",file=/", disk,
+          disk == "template" ? ",readonly=on" : ",discard=unmap");
       add("-device", "virtio-blk-device,drive=", disk);
     }
     add("-device", "virtio-balloon-device,free-page-reporting=on");

@@ -47,13 +47,16 @@ class vmm {
   };
 
   /// To space-machine, once that is ready.
-  virtual result<channel> connect(const vmm_door& door, std::chrono::milliseconds patience) const = 0;
+  virtual result<channel> connect(const vmm_door& door,
+                                  std::chrono::milliseconds patience) const = 0;
 };
 
 std::unique_ptr<vmm> make_firecracker();
 std::unique_ptr<vmm> make_qemu();
 
 /// For both. A panic ends the VMM.
-constexpr const char* kernel_arguments = "console=ttyS0 loglevel=2 panic=-1 pci=off i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd cryptomgr.notests init_on_alloc=0";
+constexpr const char* kernel_arguments =
+    "console=ttyS0 loglevel=2 panic=-1 pci=off i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd "
+    "cryptomgr.notests init_on_alloc=0";
 
 }  // namespace space

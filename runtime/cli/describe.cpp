@@ -122,6 +122,7 @@ table session_details(const pb::Session& session) {
   add("state", lower_case(pb::State_Name(session.state())));
   add("note", session.note());
   add("backend", session.backend());
+  add("backend_reason", session.backend_reason());
   add("template", session.template_name(), " (", session.template_digest(), ')');
   add("node", session.node());
   add("labels", or_dash(labels_of(session)));
@@ -153,7 +154,8 @@ table session_details(const pb::Session& session) {
       limits.millicpus() == 0 ? "a fair share" : "at most " + cores(limits.millicpus()),
       " of the cores");
   add("processes", usage.processes(), " of ", limits.processes());
-  add("disk", "at most ", format_size(limits.disk_bytes()));
+  add("disk",
+      limits.disk_bytes() == 0 ? "no limit" : "at most " + format_size(limits.disk_bytes()));
   return rows;
 }
 
@@ -188,12 +190,13 @@ table secret_table(const list_of<pb::Secret>& secrets) {
 }
 
 table key_table(const list_of<pb::ApiKey>& keys) {
-  table rows{{"ID", "NAME", "TENANT", "AGE", "EXPIRES"}};
+  table rows{{"ID", "NAME", "TENANT", "AGE", "EXPIRES", "KERNEL"}};
   for (const pb::ApiKey& key : keys) {
     const int64_t left_ms = key.expires_unix_ms() - unix_ms_now();
     const std::string expires = left_ms > 0 ? "in " + whole_seconds(left_ms) : "expired";
     rows.push_back({key.id(), or_dash(key.name()), key.tenant(), age(key.created_unix_ms()),
-                    key.expires_unix_ms() == 0 ? "never" : expires});
+                    key.expires_unix_ms() == 0 ? "never" : expires,
+                    key.may_share_kernel() ? "shared" : "own"});
   }
   return rows;
 }

@@ -48,9 +48,12 @@ exit_status doctor_main(const invocation& call) {
   listing output(line);
   SPACE_TRY(line.parse());
 
-  // This host runs no sandboxes for a remote node.
-  pb::Diagnosis diagnosis = is_remote(client::default_address()) ? pb::Diagnosis() : check_host();
-  diagnosis.MergeFrom(check_node());
+  // This host runs no sandboxes for a remote node, and an engine sees to its own needs.
+  const pb::Diagnosis of_node = check_node();
+  pb::Diagnosis diagnosis = is_remote(client::default_address()) || of_node.has_only_docker()
+                                ? pb::Diagnosis()
+                                : check_host();
+  diagnosis.MergeFrom(of_node);
   const int status = SPACE_TRY(output.print_all(diagnosis.checks(), check_table));
   const auto failed =
       std::ranges::count(diagnosis.checks(), pb::Check::FAILED, &pb::Check::outcome);

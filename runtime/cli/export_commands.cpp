@@ -41,13 +41,15 @@ exit_status import_main(const invocation& call) {
   std::optional<std::string> word;
   line.argument("FILE", file, "What 'space export' wrote");
   line.option("--name", "NAME", word, "A name that serves wherever the id does");
+  backend_option backend(line, auto_backend_help);
   SPACE_TRY(line.parse());
   const std::string name = word ? SPACE_TRY(parse_name(*word, "--name")) : "";
   SPACE_TRY(check_file_name(line, file));
 
   client node = SPACE_TRY(client::connect());
   progress_bar bar("Importing");
-  const pb::Session session = SPACE_TRY(import_session(node, file, name, bar.updater()));
+  const pb::Session session =
+      SPACE_TRY(import_session(node, file, name, SPACE_TRY(backend.value()), bar.updater()));
   bar.erase();
   return print(session.id() + '\n');
 }

@@ -33,7 +33,8 @@ void weigh(const std::vector<tree_node*>& roots) {
 table_row row_of(const tree_node& node, const std::string& margin) {
   const pb::Snapshot& snapshot = *node.snapshot;
   return {concat(margin, node.is_head ? "@ " : "o ", snapshot.id()),
-          lower_case(pb::Snapshot::Kind_Name(snapshot.kind())),
+          lower_case(pb::Snapshot::Kind_Name(snapshot.kind())) +
+              (snapshot.has_processes() ? "+processes" : ""),
           local_time(snapshot.created_unix_ms()),
           format_size(snapshot.size_bytes()),
           snapshot.session(),

@@ -107,13 +107,14 @@ std::string json_line(const pb::Session& session) {
   const json limits{{"memory_bytes", session.limits().memory_bytes()},
                     {"auto_memory", session.auto_memory()},
                     {"cpus", or_null(session.limits().millicpus() / 1000.0)},
-                    {"disk_bytes", session.limits().disk_bytes()},
+                    {"disk_bytes", or_null(session.limits().disk_bytes())},
                     {"processes", session.limits().processes()}};
   json object{{"id", session.id()},
               {"name", or_null(session.name())},
               {"state", lower_case(pb::State_Name(session.state()))},
               {"note", or_null(session.note())},
               {"backend", session.backend()},
+              {"backend_reason", session.backend_reason()},
               {"template", session.template_name()},
               {"template_digest", session.template_digest()},
               {"node", session.node()},
@@ -148,6 +149,8 @@ std::string json_line(const pb::Template& entry) {
                   {"size_bytes", entry.size_bytes()},
                   {"created_unix_ms", entry.created_unix_ms()},
                   {"shared", entry.shared()},
+                  {"start", or_null(entry.startup().command())},
+                  {"ready", or_null(entry.startup().ready())},
                   {"defaults", to_object(entry.defaults())}});
 }
 
@@ -179,6 +182,7 @@ std::string json_line(const pb::ApiKey& key) {
   return line_of({{"id", key.id()},
                   {"name", or_null(key.name())},
                   {"tenant", key.tenant()},
+                  {"share_kernel", key.may_share_kernel()},
                   {"created_unix_ms", key.created_unix_ms()},
                   {"expires_unix_ms", or_null(key.expires_unix_ms())}});
 }
@@ -227,6 +231,7 @@ std::string json_lines(const pb::SnapshotList& history) {
                       {"kind", lower_case(pb::Snapshot::Kind_Name(snapshot.kind()))},
                       {"created_unix_ms", snapshot.created_unix_ms()},
                       {"size_bytes", snapshot.size_bytes()},
+                      {"processes", snapshot.has_processes()},
                       {"head", snapshot.id() == history.head()}});
   }
   return lines;

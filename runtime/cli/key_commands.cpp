@@ -14,8 +14,12 @@ exit_status key_create_main(const invocation& call) {
   line.optional_argument("NAME", name, "What 'key ls' and 'key rm' will call it");
   line.option("--tenant", "TENANT", tenant, "Whom it acts for (default: a tenant called NAME)");
   line.option("--ttl", "DURATION", ttl, "Let it expire after this long (default: never)");
+  bool may_share_kernel = false;
+  line.flag("--share-kernel", may_share_kernel,
+            "Let its sessions run on the host's kernel, not only in microVMs");
   SPACE_TRY(line.parse());
   pb::CreateKey request;
+  request.set_may_share_kernel(may_share_kernel);
   if (name) request.set_name(SPACE_TRY(parse_name(*name, "the key's name")));
   if (tenant) request.set_tenant(SPACE_TRY(parse_name(*tenant, "--tenant")));
   if (ttl) request.set_ttl_ms(SPACE_TRY(for_option("--ttl", parse_milliseconds(*ttl))));

@@ -58,6 +58,29 @@ result<pb::Defaults> defaults_options::value() const {
   return defaults;
 }
 
+backend_option::backend_option(command_line& line, const char* help) {
+  line.option("--backend", "NAME", name_, help);
+}
+
+result<std::string> backend_option::value() const {
+  return name_ ? parse_name(*name_, "--backend").map(lower_case) : "";
+}
+
+startup_options::startup_options(command_line& line) {
+  line.option("--start", "COMMAND", command_,
+              "A shell command that already runs in each new sandbox");
+  line.option("--ready", "COMMAND", ready_, "A shell command that succeeds once that one is ready");
+}
+
+result<pb::Startup> startup_options::value() const {
+  if (command_ && trim(*command_).empty()) return fail(code::INVALID, "--start is empty");
+  if (ready_ && !command_) return fail(code::INVALID, "--ready needs --start");
+  pb::Startup startup;
+  startup.set_command(std::string(trim(command_.value_or(""))));
+  startup.set_ready(std::string(trim(ready_.value_or(""))));
+  return startup;
+}
+
 grant_options::grant_options(command_line& line) {
   line.option("--secret", "NAME", secrets_, "A secret: $NAME stands in for it, at its own hosts");
   line.option("--policy", "NAME", policies_, "The rules of a policy in the node's config");
@@ -77,7 +100,7 @@ session_options::session_options(command_line& line) : defaults_(line), grants_(
   line.option("--allow", "RULE", rules_, "Open a destination, such as 'GET api.example.com/v1/*'");
   line.option("--purpose", "WORD", purpose_, "What the session is for: for policies and the audit");
   line.option("--template", "NAME", template_, "Root filesystem (default: 'default')");
-  line.option("--backend", "NAME", backend_, "Isolation (default: auto, the strongest there is)");
+  line.option("--backend", "NAME", backend_, auto_backend_help);
   line.option("--memory", "SIZE", memory_, "Memory limit, such as 512M (default: auto)");
   line.option("--cpus", "N", cpus_, "CPU limit in cores, such as 0.5 (default: a fair share)");
   line.option("--disk", "SIZE", disk_, "Limit on the files written, such as 10G");

@@ -41,6 +41,29 @@ class defaults_options {
   std::optional<std::string> workdir_, user_;
 };
 
+class backend_option {
+ public:
+  backend_option(command_line& line, const char* help);
+  /// Empty if it was not given.
+  result<std::string> value() const;
+
+ private:
+  std::optional<std::string> name_;
+};
+
+constexpr const char* auto_backend_help =
+    "firecracker, qemu, native or docker (default: auto, the strongest that works)";
+
+/// --start and --ready.
+class startup_options {
+ public:
+  explicit startup_options(command_line& line);
+  result<pb::Startup> value() const;
+
+ private:
+  std::optional<std::string> command_, ready_;
+};
+
 /// --policy and --secret.
 class grant_options {
  public:

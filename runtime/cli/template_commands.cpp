@@ -21,9 +21,11 @@ exit_status template_import_main(const invocation& call) {
       "SOURCE", source,
       "A root filesystem tarball or folder, an OCI layout, a 'docker save' archive, or -");
   defaults_options defaults(line);
+  startup_options startup(line);
   SPACE_TRY(line.parse());
   const std::string name = SPACE_TRY(parse_name(word, "the template's name"));
   const pb::Defaults overrides = SPACE_TRY(defaults.value());
+  const pb::Startup start = SPACE_TRY(startup.value());
   if (source == "-" && ::isatty(STDIN_FILENO) == 1) {
     return line.misuse("'-' reads an archive from stdin, which is a terminal");
   }
@@ -31,25 +33,27 @@ exit_status template_import_main(const invocation& call) {
   client node = SPACE_TRY(client::connect());
   progress_bar bar("Importing");
   const pb::Template imported =
-      SPACE_TRY(import_template(node, name, source, overrides, bar.updater()));
+      SPACE_TRY(import_template(node, name, source, overrides, start, bar.updater()));
   bar.erase();
   return print(imported.digest() + '\n');
 }
 
 exit_status template_save_main(const invocation& call) {
-  command_line line(call, "NAME ID|SNAPSHOT",
+  command_line line(call, "[OPTIONS] NAME ID|SNAPSHOT",
                     "space template save with-deps dev\n"
                     "space run --template with-deps -- python3 -m pytest");
   std::string word;
   line.argument("NAME", word, "What --template will call it");
   source_argument source(line);
+  startup_options startup(line);
   SPACE_TRY(line.parse());
   const std::string name = SPACE_TRY(parse_name(word, "the template's name"));
   const std::string id = SPACE_TRY(source.value());
+  const pb::Startup start = SPACE_TRY(startup.value());
 
   client node = SPACE_TRY(client::connect());
   progress_bar bar("Saving");
-  const pb::Template saved = SPACE_TRY(save_template(node, name, id, bar.updater()));
+  const pb::Template saved = SPACE_TRY(save_template(node, name, id, start, bar.updater()));
   bar.erase();
   return print(saved.digest() + '\n');
 }

@@ -4,7 +4,6 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "runtime/os/files.hpp"
 #include "runtime/os/text.hpp"
@@ -17,7 +16,7 @@ using kernel_version = std::pair<uint64_t, uint64_t>;
 /// The first whose overlayfs takes idmapped layers.
 constexpr kernel_version oldest_kernel{5, 19};
 
-constexpr const char* for_the_pool = "; spaced needs it unless its state folder is on btrfs";
+constexpr const char* for_the_pool = "; spaced needs it unless it has only the Docker backend";
 
 pb::Check passed(const std::string& name, const std::string& detail) {
   pb::Check check;
@@ -83,12 +82,8 @@ pb::Check check_loop_devices() {
 }
 
 pb::Check check_mkfs() {
-  const char* path = std::getenv("PATH");
-  const std::string folders = concat("/usr/sbin:/sbin:", path != nullptr ? path : "/usr/bin:/bin");
-  for (const std::string_view folder : split(folders, ":")) {
-    const std::string program = concat(folder, "/mkfs.btrfs");
-    if (::access(program.c_str(), X_OK) == 0) return passed("mkfs.btrfs", program);
-  }
+  const std::string program = os::find_program("mkfs.btrfs");
+  if (!program.empty()) return passed("mkfs.btrfs", program);
   return not_passed("mkfs.btrfs", concat("not installed", for_the_pool),
                     "'sudo apt-get install btrfs-progs'", pb::Check::WARNING);
 }

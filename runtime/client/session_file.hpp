@@ -14,10 +14,10 @@ result<> export_session(client& node, const std::string& source, const std::stri
 
 /// Makes a new session, which has no name if `name` is empty. A failure leaves none.
 result<pb::Session> import_session(client& node, const std::string& file, const std::string& name,
-                                   const progress& on_progress);
+                                   const std::string& backend, const progress& on_progress);
 
 /// Makes a template of all the files, with the session's defaults.
 result<pb::Template> save_template(client& node, const std::string& name, const std::string& source,
-                                   const progress& on_progress);
+                                   const pb::Startup& startup, const progress& on_progress);
 
 }  // namespace space

@@ -57,7 +57,7 @@ class importer {
   importer(client& node, session_image contents, const progress& on_progress)
       : node_(node), contents_(std::move(contents)), on_progress_(on_progress) {}
 
-  result<pb::Session> run(const std::string& name) {
+  result<pb::Session> run(const std::string& name, const std::string& backend) {
     std::optional<pb::Template> base = SPACE_TRY(find_template());
     total_bytes_ = 2 * contents_.changes.file.size + (base ? 1 : 2) * contents_.base.file.size;
     for (const image_layer* layer : {&contents_.base, &contents_.changes}) {
@@ -67,7 +67,9 @@ class importer {
     if (!base) base = SPACE_TRY(add_template());
 
     const held_signals held;
-    pb::Session session = SPACE_TRY(node_.create(creation_of(contents_.settings, *base, name)));
+    pb::CreateSession creation = creation_of(contents_.settings, *base, name);
+    creation.set_backend(backend);
+    pb::Session session = SPACE_TRY(node_.create(creation));
     const result<> filled = fill(session, held);
     if (filled) return session;
     // If this fails too, the session's lifetime ends it.
@@ -142,9 +144,9 @@ class importer {
 }  // namespace
 
 result<pb::Session> import_session(client& node, const std::string& file, const std::string& name,
-                                   const progress& on_progress) {
+                                   const std::string& backend, const progress& on_progress) {
   auto session = read_session_image(file).and_then([&](session_image contents) {
-    return importer(node, std::move(contents), on_progress).run(name);
+    return importer(node, std::move(contents), on_progress).run(name, backend);
   });
   if (!session) return within(session.error(), "import ", in_quotes(file));
   return session;

@@ -18,13 +18,14 @@ result<pb::Session> settings_of(client& node, const std::string& source) {
 }  // namespace
 
 result<pb::Template> save_template(client& node, const std::string& name, const std::string& source,
-                                   const progress& on_progress) {
+                                   const pb::Startup& startup, const progress& on_progress) {
   layer_feed feed = feed_tree(0, [&](const archive::sink& output) -> result<> {
     SPACE_TRY(stream_snapshot(node, read_request(source, pb::ReadSnapshot::WHOLE), output));
     return {};
   });
   feed.request.set_name(name);
   *feed.request.mutable_defaults() = SPACE_TRY(settings_of(node, source)).defaults();
+  if (!startup.command().empty()) *feed.request.mutable_startup() = startup;
   return send_template(node, feed, on_progress);
 }
 

@@ -4,10 +4,11 @@ namespace space {
 
 result<pb::Template> import_template(client& node, const std::string& name,
                                      const std::string& source, const pb::Defaults& overrides,
-                                     const progress& on_progress) {
+                                     const pb::Startup& startup, const progress& on_progress) {
   layer_feed feed = SPACE_TRY(open_template_source(source));
   feed.request.set_name(name);
   feed.request.mutable_defaults()->MergeFrom(overrides);
+  if (!startup.command().empty()) *feed.request.mutable_startup() = startup;
   return send_template(node, feed, on_progress);
 }
 

@@ -17,7 +17,7 @@ using progress = std::function<void(uint64_t done, uint64_t total)>;
 /// go over an image's own defaults.
 result<pb::Template> import_template(client& node, const std::string& name,
                                      const std::string& source, const pb::Defaults& overrides,
-                                     const progress& on_progress);
+                                     const pb::Startup& startup, const progress& on_progress);
 
 /// The same for layers from anywhere.
 result<pb::Template> send_template(client& node, const layer_feed& feed,

@@ -5,6 +5,7 @@
 #include <limits>
 #include <thread>
 
+#include "messages/guest_contract.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/text.hpp"
 
@@ -24,9 +25,10 @@ bool lists(std::string_view list, std::string_view name) {
   return std::ranges::count(split(list, ", \n"), name) > 0;
 }
 
-/// The caller's cgroup in the hierarchy of `controller`, or in the v2 one if that is empty.
-result<std::string> own_cgroup(std::string_view controller) {
-  const std::string table = SPACE_TRY(os::read_file(AT_FDCWD, "/proc/self/cgroup"));
+/// A process's cgroup in the hierarchy of `controller`, or in the v2 one if that is empty.
+result<std::string> cgroup_of(const std::string& process, std::string_view controller) {
+  const std::string table =
+      SPACE_TRY(os::read_file(AT_FDCWD, concat("/proc/", process, "/cgroup")));
   for (std::string_view line : split(table, "\n")) {
     line.remove_prefix(line.find(':') + 1);
     const std::string_view controllers = line.substr(0, line.find(':'));
@@ -98,7 +100,7 @@ uint64_t kernel_setting(const char* path) {
 
 result<cgroup_tree> cgroup_tree::open(int state_folder, const std::string& parent) {
   cgroup_tree tree;
-  tree.is_v2_ = !own_cgroup("memory");
+  tree.is_v2_ = !cgroup_of("self", "memory");
   const std::string recorded = os::read_file(state_folder, record_name).value_or("");
   const auto old_paths = split(recorded, "\n");
   const bool reuse =
@@ -114,7 +116,7 @@ result<cgroup_tree> cgroup_tree::open(int state_folder, const std::string& paren
     for (const std::string_view controller : controller_names) {
       const std::string_view key = tree.is_v2_ ? "" : controller;
       fs::path above =
-          SPACE_TRY(folder_of(key, parent.empty() ? SPACE_TRY(own_cgroup(key)) : parent));
+          SPACE_TRY(folder_of(key, parent.empty() ? SPACE_TRY(cgroup_of("self", key)) : parent));
       if (above.filename() == host_leaf) above = above.parent_path();
       paths.push_back(above / name);
       record += paths.back() + '\n';
@@ -125,6 +127,19 @@ result<cgroup_tree> cgroup_tree::open(int state_folder, const std::string& paren
     SPACE_TRY(tree.add_hierarchy(static_cast<controller>(which), paths[which]));
   }
   SPACE_TRY(tree.prepare());
+  return tree;
+}
+
+result<cgroup_tree> cgroup_tree::of_process(pid_t pid) {
+  cgroup_tree tree;
+  tree.is_v2_ = !cgroup_of("self", "memory");
+  tree.work_ = "./";
+  for (size_t which = 0; which < (tree.is_v2_ ? 1 : controller_names.size()); ++which) {
+    const std::string_view key = tree.is_v2_ ? "" : controller_names.at(which);
+    const std::string path = SPACE_TRY(folder_of(key, SPACE_TRY(cgroup_of(concat(pid), key))));
+    tree.index_of_.at(which) = which;
+    tree.hierarchies_.push_back({path, {}, SPACE_TRY(os::open_at(AT_FDCWD, path, O_PATH))});
+  }
   return tree;
 }
 
@@ -174,7 +189,7 @@ void cgroup_tree::remove_if_empty() const {
 }
 
 std::string cgroup_tree::read(controller which, const std::string& id, const char* file) const {
-  return os::read_file(base_of(which), concat("work/", id, '/', file)).value_or("");
+  return os::read_file(base_of(which), concat(work_, id, '/', file)).value_or("");
 }
 
 result<> cgroup_tree::write(controller which, const std::string& id, const char* file,
@@ -265,7 +280,18 @@ std::vector<pid_t> cgroup_tree::guest_processes(const std::string& id) const {
 }
 
 std::vector<pid_t> cgroup_tree::work_processes(const std::string& id) const {
-  return processes_in(base_of(freezer), "work/" + id);
+  return processes_in(base_of(freezer), work_ + id);
+}
+
+pb::Activity cgroup_tree::find_activity(const std::string& id, pid_t guest) const {
+  pb::Activity found;
+  found.set_has_processes(std::ranges::any_of(work_processes(id), [guest](pid_t pid) {
+    const auto name = os::read_file(AT_FDCWD, concat("/proc/", pid, "/comm"));
+    return pid != guest && name && trim(*name) != guest_contract::shepherd_name;
+  }));
+  found.set_has_shared_memory(table_value(read(memory, id, "memory.stat"), "shmem").value_or(0) >
+                              0);
+  return found;
 }
 
 pb::Usage cgroup_tree::measure(const std::string& id) const {
@@ -290,10 +316,6 @@ uint64_t cgroup_tree::cpu_time_us(const std::string& id) const {
 
 uint64_t cgroup_tree::unwritten_bytes(const std::string& id) const {
   return table_value(read(memory, id, "memory.stat"), is_v2_ ? "file_dirty" : "dirty").value_or(0);
-}
-
-uint64_t cgroup_tree::shared_memory(const std::string& id) const {
-  return table_value(read(memory, id, "memory.stat"), "shmem").value_or(0);
 }
 
 uint64_t cgroup_tree::oom_kills(const std::string& id) const {

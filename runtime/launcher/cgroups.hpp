@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "messages/launcher.pb.h"
 #include "runtime/os/fd.hpp"
 
 namespace space::launcher {
@@ -20,6 +21,9 @@ class cgroup_tree {
   /// Makes the tree beneath `parent`, or beneath the caller's own cgroup if that is empty. Where
   /// the last spaced left one, as recorded in the state folder, that one is used.
   static result<cgroup_tree> open(int state_folder, const std::string& parent);
+
+  /// Only for measuring the cgroup of a process that others have started, as the empty `id`.
+  static result<cgroup_tree> of_process(pid_t pid);
 
   /// Removes the tree if no sandbox is left in it.
   void remove_if_empty() const;
@@ -41,11 +45,13 @@ class cgroup_tree {
   std::vector<pid_t> guest_processes(const std::string& id) const;
   std::vector<pid_t> work_processes(const std::string& id) const;
 
+  /// What would be lost with a sandbox.
+  pb::Activity find_activity(const std::string& id, pid_t guest = 0) const;
+
   /// Of one sandbox, or of all for an empty `id`. Memory leaves out the page cache.
   pb::Usage measure(const std::string& id) const;
   uint64_t cpu_time_us(const std::string& id) const;
   uint64_t unwritten_bytes(const std::string& id) const;
-  uint64_t shared_memory(const std::string& id) const;
   uint64_t oom_kills(const std::string& id) const;
   uint64_t peak_memory(const std::string& id) const;
 
@@ -77,6 +83,7 @@ class cgroup_tree {
   const char* door() const { return is_v2_ ? "/cgroup.procs" : "/tasks"; }
 
   bool is_v2_ = false;
+  const char* work_ = "work/";
   std::vector<hierarchy> hierarchies_;
   std::array<size_t, controller_count> index_of_{};
 };

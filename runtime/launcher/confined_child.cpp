@@ -1,10 +1,8 @@
 #include "runtime/launcher/confined_child.hpp"
 
 #include <grp.h>
-#include <linux/capability.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <array>
@@ -20,12 +18,6 @@ namespace {
 
 constexpr int namespaces =
     CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
-
-// What package managers, sudo and servers need. The guest keeps CAP_WAKE_ALARM to itself.
-constexpr std::array kept_capabilities{
-    CAP_CHOWN,       CAP_DAC_OVERRIDE,     CAP_FOWNER,    CAP_FSETID,  CAP_KILL,
-    CAP_SETGID,      CAP_SETUID,           CAP_SETPCAP,   CAP_SETFCAP, CAP_SYS_CHROOT,
-    CAP_AUDIT_WRITE, CAP_NET_BIND_SERVICE, CAP_WAKE_ALARM};
 
 // A lane has one child at a time on its memory.
 alignas(16) std::array<char, 1 << 20> child_stack;
@@ -52,8 +44,8 @@ confined_child::~confined_child() {
 
 result<> confined_child::start(uid_t first_host_id) {
   os::socket_pair sockets = SPACE_TRY(os::make_socket_pair(SOCK_SEQPACKET));
-  const auto theirs =
-      SPACE_FD(::fcntl(sockets.theirs.get(), F_DUPFD_CLOEXEC, first_reserved_fd), "copy a socket");
+  const auto theirs = SPACE_FD(
+      ::fcntl(sockets.theirs.get(), F_DUPFD_CLOEXEC, os::first_reserved_fd), "copy a socket");
   sockets.theirs.reset();
   socket_ = std::move(sockets.ours);
   child_socket_ = theirs.get();
@@ -112,23 +104,6 @@ result<std::string> confined_child::finish(int root_mount) {
   std::string rest = report->data.substr(1);
   if (report->data.starts_with('+')) return rest;
   return failure(to_error(SPACE_TRY(parse<pb::Reply>(rest)).error()));
-}
-
-result<> give_up_privileges(const seccomp_filter& filter) {
-  SPACE_TRY(filter.install());
-  uint64_t kept = 0;
-  for (const int capability : kept_capabilities) kept |= uint64_t{1} << capability;
-  for (int capability = 0; capability < 64; ++capability) {
-    if ((kept >> capability & 1) != 0 || ::prctl(PR_CAPBSET_DROP, capability) == 0) continue;
-    if (errno == EINVAL) break;  // Past the kernel's last.
-    return os::fail_errno("drop a capability");
-  }
-  const auto low = static_cast<uint32_t>(kept);
-  const auto high = static_cast<uint32_t>(kept >> 32);
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, 2> sets{{{low, low, 0}, {high, high, 0}}};
-  SPACE_SYS(::syscall(SYS_capset, &header, sets.data()), "drop capabilities");
-  return {};
 }
 
 result<> kill_and_wait(int pidfd, const std::function<void()>& after_signal) {

@@ -2,8 +2,7 @@
 
 #include <functional>
 
-#include "runtime/launcher/seccomp.hpp"
-#include "runtime/os/fd.hpp"
+#include "runtime/os/confinement.hpp"
 
 namespace space::launcher {
 
@@ -55,12 +54,6 @@ class confined_child {
   os::unique_fd pidfd_;
   os::unique_fd user_namespace_;
 };
-
-/// Descriptors below this are free for a body to lay out before exec.
-constexpr int first_reserved_fd = 100;
-
-/// The last step of a body: the filter, and the few capabilities that root in a sandbox has.
-result<> give_up_privileges(const seccomp_filter& filter);
 
 /// Kills a process and waits for its end.
 result<> kill_and_wait(int pidfd, const std::function<void()>& after_signal = {});

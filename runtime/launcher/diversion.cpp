@@ -18,20 +18,19 @@
 #include <memory>
 
 #include "messages/guest_contract.hpp"
+#include "runtime/launcher/seccomp.hpp"
 
 namespace space::launcher {
 namespace {
 
-constexpr uint16_t dns_port =
-    53;  // For both sockets, since no server of the workload will want it.
+using guest_contract::congestion_control;
+using guest_contract::dns_port;
+
 constexpr int loopback_index = 1;
-// The host's own choice may pace its packets, which only wastes time on loopback.
-constexpr const char* congestion_control = "reno";
 constexpr const char* table_name = "space";
 constexpr const char* chain_name = "outbound";
 
-/// Netlink messages that go in one write. The kernel acts on them within that call, and answers
-/// only with errors.
+/// Netlink messages that go in one write.
 class netlink_batch {
  public:
   char* next() {
@@ -49,13 +48,9 @@ class netlink_batch {
     return message;
   }
 
-  result<> send(int family, const char* action) {
+  std::string finish() {
     next();
-    const auto socket = SPACE_FD(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, family), action);
-    SPACE_SYS(::send(socket.get(), buffer_.data(), size_, 0), action);
-    const ssize_t size = ::recv(socket.get(), buffer_.data(), buffer_.size(), MSG_DONTWAIT);
-    if (size > 0) SPACE_SYS(::mnl_cb_run(buffer_.data(), size, 0, 0, nullptr, nullptr), action);
-    return {};
+    return {buffer_.data(), size_};
   }
 
  private:
@@ -65,7 +60,7 @@ class netlink_batch {
 };
 
 // With an address beyond 127.0.0.1, resolvers and browsers do not take the sandbox for offline.
-result<> route_to_loopback() {
+std::string route_to_loopback() {
   const uint32_t own = htonl(guest_contract::own_address);
   netlink_batch batch;
   batch.add(RTM_SETLINK, 0,
@@ -85,7 +80,7 @@ result<> route_to_loopback() {
   nlattr* metrics = ::mnl_attr_nest_start(route, RTA_METRICS);
   ::mnl_attr_put_strz(route, RTAX_CC_ALGO, congestion_control);
   ::mnl_attr_nest_end(route, metrics);
-  return batch.send(NETLINK_ROUTE, "set up the loopback interface");
+  return batch.finish();
 }
 
 class rule_builder {
@@ -124,7 +119,7 @@ class rule_builder {
 };
 
 // tproxy, unlike a redirect, needs no connection tracking, whose table the whole host shares.
-result<> add_rule() {
+std::string divert_to_guest() {
   const std::unique_ptr<nftnl_table, void (*)(const nftnl_table*)> table(::nftnl_table_alloc(),
                                                                          ::nftnl_table_free);
   ::nftnl_table_set_str(table.get(), NFTNL_TABLE_NAME, table_name);
@@ -156,34 +151,13 @@ result<> add_rule() {
   ::nftnl_chain_nlmsg_build_payload(message(NFT_MSG_NEWCHAIN), chain.get());
   ::nftnl_rule_nlmsg_build_payload(message(NFT_MSG_NEWRULE), divert.rule.get());
   ::nftnl_batch_end(batch.next(), 0);
-  return batch.send(NETLINK_NETFILTER,
-                    "add an nftables rule (the kernel needs nf_tables and nft_tproxy)");
-}
-
-result<os::unique_fd> bound_socket(int type) {
-  const sockaddr_in place{AF_INET, htons(dns_port), {htonl(guest_contract::resolver_address)}};
-  auto socket =
-      SPACE_FD(::socket(AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
-  SPACE_SYS(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&place), sizeof place),
-            "bind the guest's socket");
-  return socket;
+  return batch.finish();
 }
 
 }  // namespace
 
-result<guest_sockets> divert_network() {
-  constexpr int max_unsent_bytes = 256 << 10;  // So that a stalled connection holds little.
-  SPACE_TRY(route_to_loopback());
-  SPACE_TRY(add_rule());
-  guest_sockets made{SPACE_TRY(bound_socket(SOCK_DGRAM)), SPACE_TRY(bound_socket(SOCK_STREAM))};
-  const int outbound = made.outbound.get();
-  os::tune_tcp(outbound);
-  ::setsockopt(outbound, IPPROTO_TCP, TCP_CONGESTION, congestion_control,
-               std::strlen(congestion_control));
-  os::set_option(outbound, IPPROTO_TCP, TCP_NOTSENT_LOWAT, max_unsent_bytes);
-  SPACE_SYS(os::set_option(outbound, IPPROTO_IP, IP_TRANSPARENT, 1), "accept any address");
-  SPACE_SYS(::listen(outbound, SOMAXCONN), "listen for outbound connections");
-  return made;
+os::confinement plan_confinement() {
+  return {route_to_loopback(), divert_to_guest(), seccomp_program()};
 }
 
 }  // namespace space::launcher

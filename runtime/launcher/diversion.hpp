@@ -1,16 +1,10 @@
 #pragma once
 
-#include "runtime/os/fd.hpp"
+#include "runtime/os/confinement.hpp"
 
 namespace space::launcher {
 
-struct guest_sockets {
-  os::unique_fd resolver;
-  os::unique_fd outbound;
-};
-
-/// Sets up the caller's new network namespace: only loopback, on which every TCP connection to
-/// another address arrives at `outbound` with that address unchanged.
-result<guest_sockets> divert_network();
+/// The route and the nftables rule that divert a sandbox's connections, and its seccomp program.
+os::confinement plan_confinement();
 
 }  // namespace space::launcher

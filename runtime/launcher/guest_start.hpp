@@ -1,7 +1,6 @@
 #pragma once
 
 #include "runtime/launcher/sandbox_mounts.hpp"
-#include "runtime/launcher/seccomp.hpp"
 
 namespace space::launcher {
 
@@ -10,7 +9,7 @@ struct guest_start {
   std::vector<planned_mount> mounts;
   std::vector<os::unique_fd> doors_to_work;
   std::vector<os::unique_fd> doors_to_guest;
-  const seccomp_filter& filter;
+  const os::confinement& confinement;
 
   /// Returns only if it fails.
   result<std::string> run(os::unique_fd overlay) const;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/launcher/cgroups.hpp"
-#include "runtime/launcher/machine_tools.hpp"
-#include "runtime/launcher/seccomp.hpp"
+#include "runtime/launcher/host_paths.hpp"
+#include "runtime/os/confinement.hpp"
 #include "runtime/storage/pool.hpp"
 
 namespace space::launcher {
@@ -12,10 +12,10 @@ struct host {
   uid_t first_id;
   const cgroup_tree& cgroups;
   storage::pool files;
-  seccomp_filter filter;
+  os::confinement confinement;
   os::unique_fd network_namespace;  // Our own, to come back to.
   os::unique_fd host_mounts;
-  machine_tools machines;
+  host_paths paths;
 };
 
 }  // namespace space::launcher

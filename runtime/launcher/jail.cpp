@@ -27,7 +27,8 @@ failure exec_command(const jailed_command& command, const std::vector<std::strin
   ::dup2(null.get(), STDIN_FILENO);
   for (const int target : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(command.console, target);
   ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) std::ignore = std::signal(signal, SIG_DFL);
+  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP})
+    std::ignore = std::signal(signal, SIG_DFL);
   ::setsid();
   std::vector<char*> pointers;
   pointers.reserve(argv.size() + 1);
@@ -38,37 +39,53 @@ failure exec_command(const jailed_command& command, const std::vector<std::strin
 }
 
 result<> join_cgroups(const jailed_command& command) {
-  for (const os::unique_fd& door : command.cgroup_doors) SPACE_SYS(::write(door.get(), "0", 1), "join a cgroup");
+  for (const os::unique_fd& door : command.cgroup_doors)
+    SPACE_SYS(::write(door.get(), "0", 1), "join a cgroup");
   return {};
 }
 
 result<> enter_jail(const host& here, const jail_contents& contents, bool reads_any_file) {
   const auto root = SPACE_TRY(os::new_mount("tmpfs", {jail_size, "mode=755"}, MOUNT_ATTR_NOSUID));
   const auto outside = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_PATH));
-  SPACE_TRY(os::attach_mount(root.get(), outside.get(), here.machines.jail_point.substr(1)));
+  SPACE_TRY(os::attach_mount(root.get(), outside.get(), here.paths.jail_point.substr(1)));
   SPACE_TRY(contents.attach_in(root.get()));
   for (const char* name : {"bin", "lib", "lib64", "sbin"})
     SPACE_SYS(::symlinkat(concat("usr/", name).c_str(), root.get(), name), "link /", name);
   SPACE_TRY(os::pivot_into(root.get()));
   for (int capability = 0; ::prctl(PR_CAPBSET_READ, capability) >= 0; ++capability) {
-    if (capability != CAP_DAC_READ_SEARCH || !reads_any_file) SPACE_SYS(::prctl(PR_CAPBSET_DROP, capability), "drop a capability");
+    if (capability != CAP_DAC_READ_SEARCH || !reads_any_file)
+      SPACE_SYS(::prctl(PR_CAPBSET_DROP, capability), "drop a capability");
   }
   SPACE_SYS(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "renounce privileges");
   return {};
 }
 
-result<> run_jailer(const host& here, const jailed_command& command, const jail_contents& contents) {
-  const machine_tools& tools = here.machines;
+result<> run_jailer(const host& here, const jailed_command& command,
+                    const jail_contents& contents) {
+  const host_paths& tools = here.paths;
   SPACE_TRY(join_cgroups(command));
   SPACE_SYS(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private");
-  SPACE_SYS(::mount("tmpfs", tools.jail_point.c_str(), "tmpfs", MS_NOSUID, concat(jail_size, ",mode=700").c_str()), "mount the jail");
-  const fs::path path = fs::path(tools.jail_point) / fs::path(tools.firecracker).filename() / "vm/root";
+  SPACE_SYS(::mount("tmpfs", tools.jail_point.c_str(), "tmpfs", MS_NOSUID,
+                    concat(jail_size, ",mode=700").c_str()),
+            "mount the jail");
+  const fs::path path =
+      fs::path(tools.jail_point) / fs::path(tools.firecracker).filename() / "vm/root";
   std::error_code unused;
   fs::create_directories(path, unused);
   SPACE_TRY(contents.attach_in(SPACE_TRY(os::open_at(AT_FDCWD, path, O_PATH)).get()));
   SPACE_SYS(::prctl(PR_SET_SECUREBITS, 0), "let the jailer drop its capabilities");
-  std::vector<std::string> argv{tools.jailer, "--id", "vm", "--exec-file", tools.firecracker, "--uid", concat(command.user),
-                                "--gid", concat(command.user), "--chroot-base-dir", tools.jail_point, "--"};
+  std::vector<std::string> argv{tools.jailer,
+                                "--id",
+                                "vm",
+                                "--exec-file",
+                                tools.firecracker,
+                                "--uid",
+                                concat(command.user),
+                                "--gid",
+                                concat(command.user),
+                                "--chroot-base-dir",
+                                tools.jail_point,
+                                "--"};
   argv.insert(argv.end(), command.argv.begin(), command.argv.end());
   return exec_command(command, argv);
 }
@@ -126,11 +143,16 @@ result<> start_in_jail(const host& here, const jailed_command& command, jail_con
   return {};
 }
 
-result<> start_under_jailer(const host& here, const jailed_command& command, const jail_contents& contents) {
-  constexpr unsigned long namespaces = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+result<> start_under_jailer(const host& here, const jailed_command& command,
+                            const jail_contents& contents) {
+  constexpr unsigned long namespaces =
+      CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
   return os::among_mounts_of(here.host_mounts.get(), [&]() -> result<> {
-    if (SPACE_SYS(::syscall(SYS_clone, namespaces | CLONE_VFORK | SIGCHLD, 0, 0, 0, 0), "create namespaces") != 0) return {};
-    std::ignore = os::write_all(command.console, run_jailer(here, command, contents).error().message + '\n');
+    if (SPACE_SYS(::syscall(SYS_clone, namespaces | CLONE_VFORK | SIGCHLD, 0, 0, 0, 0),
+                  "create namespaces") != 0)
+      return {};
+    std::ignore =
+        os::write_all(command.console, run_jailer(here, command, contents).error().message + '\n');
     ::_exit(1);
   });
 }

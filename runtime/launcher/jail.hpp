@@ -32,7 +32,7 @@ struct jailed_command {
   std::vector<std::string> argv;
   uid_t user;
   std::vector<os::unique_fd> cgroup_doors;
-  int console = -1;  // For its output.
+  int console = -1;             // For its output.
   bool reads_any_file = false;  // Of the jail, whoever owns it.
 };
 
@@ -41,6 +41,7 @@ struct jailed_command {
 result<> start_in_jail(const host& here, const jailed_command& command, jail_contents contents);
 
 /// The same for Firecracker, by way of its own jailer. `argv` are Firecracker's arguments.
-result<> start_under_jailer(const host& here, const jailed_command& command, const jail_contents& contents);
+result<> start_under_jailer(const host& here, const jailed_command& command,
+                            const jail_contents& contents);
 
 }  // namespace space::launcher

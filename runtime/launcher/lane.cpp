@@ -8,6 +8,7 @@
 #include "runtime/launcher/snapshots.hpp"
 #include "runtime/launcher/templates.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/os/mounts.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/storage/subvolumes.hpp"
@@ -36,7 +37,7 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
   const std::string& subject = request.subject();
   // It becomes a path, and spaced is not trusted with those.
   if (!is_hex(subject) && !request.has_list() && !request.has_measure_storage() &&
-      !request.has_commit()) {
+      !request.has_commit() && !request.has_connect_docker()) {
     return fail(code::INVALID, "a bad sandbox id or template digest");
   }
   switch (request.kind_case()) {
@@ -88,7 +89,7 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
     case kRefit:
       return refit_sandbox(here, subject, request.refit());
     case kFindActivity:
-      *out.reply.mutable_activity() = find_activity(here, subject);
+      *out.reply.mutable_activity() = here.cgroups.find_activity(subject);
       return {};
     case kStartMachine:
       if (received.descriptors.empty()) break;
@@ -101,6 +102,11 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
     case kReadMachineShape:
       *out.reply.mutable_shape() = SPACE_TRY(read_machine_shape(here, subject));
       return {};
+    case kConnectDocker:
+      return os::among_mounts_of(here.host_mounts.get(), [&]() -> result<> {
+        out.socket = SPACE_TRY(os::connect_to(here.paths.docker_socket));
+        return {};
+      });
     case KIND_NOT_SET:
       break;
   }

@@ -9,6 +9,7 @@
 #include <functional>
 
 #include "messages/frame.hpp"
+#include "runtime/launcher/diversion.hpp"
 #include "runtime/launcher/lane.hpp"
 #include "runtime/launcher/staging.hpp"
 #include "runtime/node/log.hpp"
@@ -26,10 +27,13 @@ result<host> set_up(const settings& with, const cgroup_tree& cgroups) {
   for (const int signal : {SIGPIPE, SIGINT, SIGTERM, SIGHUP})
     std::ignore = std::signal(signal, SIG_IGN);
   SPACE_SYS(::prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities");
-  host here{with.first_id, cgroups,
+  host here{with.first_id,
+            cgroups,
             SPACE_TRY(storage::pool::open(with.state_folder, with.headroom_bytes)),
-            seccomp_filter(), SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/net", O_RDONLY)),
- SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY)), with.machines};
+            plan_confinement(),
+            SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/net", O_RDONLY)),
+            SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/mnt", O_RDONLY)),
+            with.paths};
   SPACE_TRY(staging::enter(here.files, cgroups, with.guest_binary));
   return here;
 }

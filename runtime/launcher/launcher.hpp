@@ -7,7 +7,7 @@
 
 #include "messages/launcher.pb.h"
 #include "runtime/launcher/cgroups.hpp"
-#include "runtime/launcher/machine_tools.hpp"
+#include "runtime/launcher/host_paths.hpp"
 
 namespace space::launcher {
 
@@ -16,7 +16,7 @@ struct settings {
   uid_t first_id;
   uint64_t headroom_bytes;
   std::string guest_binary;
-  machine_tools machines;
+  host_paths paths;
 };
 
 /// spaced's handle on it. Any thread may call, and calls block.

@@ -21,11 +21,19 @@ namespace {
 constexpr size_t page_bytes = 4096;
 
 /// Has a jailed tool fill the file at `path`, which it sees as /output.
-result<> fill_by_tool(const host& here, const std::string& path, const std::string& script, jail_contents contents) {
-  constexpr std::string_view success = "succeeded";  // The launcher reaps no child, and so has no status.
+result<> fill_by_tool(const host& here, const std::string& path, const std::string& script,
+                      jail_contents contents) {
+  constexpr std::string_view success =
+      "succeeded";  // The launcher reaps no child, and so has no status.
   // mkfs.btrfs insists on a list of mounts.
   os::pipe_ends words = SPACE_TRY(os::make_pipe());
-  const jailed_command command{{"sh", "-c", concat("mkdir -p /proc/self && : >/proc/self/mounts && ", script, " && echo ", success)}, first_id_of(here.first_id, file_work_range), {}, words.write.get(), true};
+  const jailed_command command{
+      {"sh", "-c",
+       concat("mkdir -p /proc/self && : >/proc/self/mounts && ", script, " && echo ", success)},
+      first_id_of(here.first_id, file_work_range),
+      {},
+      words.write.get(),
+      true};
   SPACE_SYS(::chown(path.c_str(), command.user, command.user), "hand over ", path);
   SPACE_TRY(contents.add(path, "output", true));
   SPACE_TRY(start_in_jail(here, command, std::move(contents)));
@@ -33,7 +41,8 @@ result<> fill_by_tool(const host& here, const std::string& path, const std::stri
   const std::string said = SPACE_TRY(os::read_all(words.read.get(), 16 * mebibyte));
   SPACE_SYS(::chown(path.c_str(), 0, 0), "take back ", path);
   if (trim(said).ends_with(success)) return {};
-  return fail(code::INTERNAL, script.substr(0, script.find(' ')), " failed: ", in_quotes(trim(said)));
+  return fail(code::INTERNAL, script.substr(0, script.find(' ')),
+              " failed: ", in_quotes(trim(said)));
 }
 
 struct mapping {
@@ -46,8 +55,12 @@ std::vector<mapping> mappings_of(std::string_view table, ino_t file) {
   std::vector<mapping> found;
   for (const std::string_view line : split(table, "\n")) {
     const auto fields = split(line, " ");
-    if (fields.size() != 6 || fields[5] != concat('/', machine_file::memory) || to_number(fields[4]) != file) continue;
-    const auto hex = [](std::string_view digits) { return std::strtoull(digits.data(), nullptr, 16); };
+    if (fields.size() != 6 || fields[5] != concat('/', machine_file::memory) ||
+        to_number(fields[4]) != file)
+      continue;
+    const auto hex = [](std::string_view digits) {
+      return std::strtoull(digits.data(), nullptr, 16);
+    };
     found.push_back({hex(fields[0]), hex(split(fields[0], "-").at(1)), hex(fields[2])});
   }
   return found;
@@ -71,7 +84,8 @@ result<std::string> template_disk(const host& here, const std::string& digest) {
   const auto file = SPACE_TRY(os::open_at(AT_FDCWD, draft, O_WRONLY | O_CREAT | O_TRUNC, 0644));
   jail_contents contents;
   SPACE_TRY(contents.add_mapped(concat(staging::pool, "/templates/", digest), "template"));
-  const auto filled = fill_by_tool(here, draft, "mkfs.erofs --quiet --preserve-mtime /output /template", std::move(contents));
+  const auto filled = fill_by_tool(
+      here, draft, "mkfs.erofs --quiet --preserve-mtime /output /template", std::move(contents));
   if (!filled) ::unlink(draft.c_str());
   SPACE_TRY(filled);
   SPACE_SYS(::fsync(file.get()), "flush the template's disk");
@@ -81,15 +95,19 @@ result<std::string> template_disk(const host& here, const std::string& digest) {
 
 result<> create_machine_volume(const host& here, const std::string& id, uint64_t disk_bytes) {
   const auto volume = SPACE_TRY(storage::create_subvolume(here.files.volumes(), id));
-  const auto disk = SPACE_TRY(os::open_at(volume.get(), machine_file::disk, O_WRONLY | O_CREAT, 0600));
+  const auto disk =
+      SPACE_TRY(os::open_at(volume.get(), machine_file::disk, O_WRONLY | O_CREAT, 0600));
   SPACE_SYS(::ftruncate(disk.get(), static_cast<off_t>(disk_bytes)), "size the machine's disk");
-  return fill_by_tool(here, concat(staging::pool, "/volumes/", id, '/', machine_file::disk),
-                      "mkfs.btrfs --quiet --force --nodiscard --metadata single --sectorsize 4096 /output", {});
+  return fill_by_tool(
+      here, concat(staging::pool, "/volumes/", id, '/', machine_file::disk),
+      "mkfs.btrfs --quiet --force --nodiscard --metadata single --sectorsize 4096 /output", {});
 }
 
 result<> add_second_disk(const host& here, const std::string& id, const std::string& snapshot) {
-  const auto source = SPACE_TRY(os::open_at(here.files.snapshots(), concat(snapshot, '/', machine_file::disk), O_RDONLY));
-  const auto copy = SPACE_TRY(os::open_at(here.files.volumes(), concat(id, '/', machine_file::second_disk), O_WRONLY | O_CREAT, 0600));
+  const auto source = SPACE_TRY(
+      os::open_at(here.files.snapshots(), concat(snapshot, '/', machine_file::disk), O_RDONLY));
+  const auto copy = SPACE_TRY(os::open_at(
+      here.files.volumes(), concat(id, '/', machine_file::second_disk), O_WRONLY | O_CREAT, 0600));
   SPACE_SYS(::ioctl(copy.get(), FICLONE, source.get()), "copy a snapshot's disk");
   return {};
 }
@@ -99,7 +117,8 @@ result<> write_back_memory(const host& here, const std::string& id, pid_t vmm) {
   const auto process = SPACE_TRY(os::open_at(AT_FDCWD, concat("/proc/", vmm), O_PATH));
   const auto page_map = SPACE_TRY(os::open_at(process.get(), "pagemap", O_RDONLY));
   const auto pages = SPACE_TRY(os::open_at(process.get(), "mem", O_RDONLY));
-  const auto file = SPACE_TRY(os::open_at(here.files.volumes(), concat(id, '/', machine_file::memory), O_RDWR));
+  const auto file =
+      SPACE_TRY(os::open_at(here.files.volumes(), concat(id, '/', machine_file::memory), O_RDWR));
   struct stat status{};
   SPACE_SYS(::fstat(file.get(), &status), "inspect the machine's memory");
   const auto mappings = mappings_of(SPACE_TRY(os::read_file(process.get(), "maps")), status.st_ino);
@@ -107,15 +126,24 @@ result<> write_back_memory(const host& here, const std::string& id, pid_t vmm) {
   std::vector<char> data(pages_at_once * page_bytes);
   std::array<uint64_t, pages_at_once> entries{};
   for (const auto& [start, end, offset] : mappings) {
-    for (uint64_t at = start; at < end && offset + at - start < static_cast<uint64_t>(status.st_size); at += data.size()) {
-      const auto these = std::span(entries).first(std::min<uint64_t>(pages_at_once, (end - at) / page_bytes));
-      SPACE_SYS(::pread(page_map.get(), these.data(), these.size_bytes(), static_cast<off_t>(at / page_bytes * sizeof(uint64_t))), "read the VMM's page map");
-      for (auto last = these.begin(), first = last; (first = std::find_if(last, these.end(), is_private_copy)) != these.end();) {
+    for (uint64_t at = start;
+         at < end && offset + at - start < static_cast<uint64_t>(status.st_size);
+         at += data.size()) {
+      const auto these =
+          std::span(entries).first(std::min<uint64_t>(pages_at_once, (end - at) / page_bytes));
+      SPACE_SYS(::pread(page_map.get(), these.data(), these.size_bytes(),
+                        static_cast<off_t>(at / page_bytes * sizeof(uint64_t))),
+                "read the VMM's page map");
+      for (auto last = these.begin(), first = last;
+           (first = std::find_if(last, these.end(), is_private_copy)) != these.end();) {
         last = std::find_if_not(first, these.end(), is_private_copy);
         const uint64_t address = at + (first - these.begin()) * page_bytes;
         const auto size = static_cast<ssize_t>((last - first) * page_bytes);
-        if (SPACE_SYS(::pread(pages.get(), data.data(), size, static_cast<off_t>(address)), "read the VMM's memory") != size ||
-            SPACE_SYS(::pwrite(file.get(), data.data(), size, static_cast<off_t>(offset + address - start)), "save the machine's memory") != size)
+        if (SPACE_SYS(::pread(pages.get(), data.data(), size, static_cast<off_t>(address)),
+                      "read the VMM's memory") != size ||
+            SPACE_SYS(::pwrite(file.get(), data.data(), size,
+                               static_cast<off_t>(offset + address - start)),
+                      "save the machine's memory") != size)
           return fail(code::LIMIT, "cannot save all of the machine's memory; is the disk full?");
       }
     }

@@ -10,7 +10,7 @@ namespace machine_file {
 constexpr const char* disk = "disk";      // btrfs: a pool with one volume.
 constexpr const char* memory = "memory";  // RAM, and the VMM's own state, when it was last saved.
 constexpr const char* state = "state";
-constexpr const char* shape = "shape";  // A MachineShape.
+constexpr const char* shape = "shape";         // A MachineShape.
 constexpr const char* second_disk = "second";  // Of a reader.
 }  // namespace machine_file
 

@@ -20,56 +20,74 @@ namespace space::launcher {
 namespace {
 
 /// Each file is mounted by itself, so the VMM can put nothing into the pool.
-result<jail_contents> files_for(const host& here, const std::string& id, const pb::StartMachine& request, uid_t user) {
+result<jail_contents> files_for(const host& here, const std::string& id,
+                                const pb::StartMachine& request, uid_t user) {
   const std::string volume = concat(staging::pool, "/volumes/", id, '/');
-  if (request.new_disk_bytes() > 0) SPACE_TRY(create_machine_volume(here, id, request.new_disk_bytes()));
-  if (!os::exists(AT_FDCWD, volume + machine_file::disk)) return fail(code::SANDBOX_LOST, "its files are gone");
+  if (request.new_disk_bytes() > 0)
+    SPACE_TRY(create_machine_volume(here, id, request.new_disk_bytes()));
+  if (!os::exists(AT_FDCWD, volume + machine_file::disk))
+    return fail(code::SANDBOX_LOST, "its files are gone");
   if (!request.second_disk().empty()) SPACE_TRY(add_second_disk(here, id, request.second_disk()));
   if (request.has_boots_as()) {
-    const auto shape = SPACE_TRY(os::open_at(AT_FDCWD, volume + machine_file::shape, O_WRONLY | O_CREAT | O_TRUNC, 0600));
+    const auto shape = SPACE_TRY(
+        os::open_at(AT_FDCWD, volume + machine_file::shape, O_WRONLY | O_CREAT | O_TRUNC, 0600));
     SPACE_TRY(os::write_all(shape.get(), request.boots_as().SerializeAsString()));
-    SPACE_TRY(os::open_at(AT_FDCWD, volume + machine_file::state, O_WRONLY | O_CREAT | O_TRUNC, 0644));
-    const auto memory = SPACE_TRY(os::open_at(AT_FDCWD, volume + machine_file::memory, O_WRONLY | O_CREAT | O_TRUNC, 0644));
-    SPACE_SYS(::ftruncate(memory.get(), static_cast<off_t>(request.boots_as().memory_bytes())), "size the machine's memory");
+    SPACE_TRY(
+        os::open_at(AT_FDCWD, volume + machine_file::state, O_WRONLY | O_CREAT | O_TRUNC, 0644));
+    const auto memory = SPACE_TRY(
+        os::open_at(AT_FDCWD, volume + machine_file::memory, O_WRONLY | O_CREAT | O_TRUNC, 0644));
+    SPACE_SYS(::ftruncate(memory.get(), static_cast<off_t>(request.boots_as().memory_bytes())),
+              "size the machine's memory");
   }
   jail_contents contents;
-  for (const char* name : {machine_file::disk, machine_file::memory, machine_file::state, machine_file::second_disk}) {
+  for (const char* name :
+       {machine_file::disk, machine_file::memory, machine_file::state, machine_file::second_disk}) {
     if (name == machine_file::second_disk && request.second_disk().empty()) continue;
     SPACE_SYS(::chown((volume + name).c_str(), user, user), "hand over the machine's ", name);
     SPACE_SYS(::chmod((volume + name).c_str(), 0644), "hand over the machine's ", name);
     SPACE_TRY(contents.add(volume + name, name, true));
   }
   if (!request.shared_memory().empty())
-    SPACE_TRY(contents.add(concat(staging::pool, "/snapshots/", request.shared_memory(), '/', machine_file::memory), "shared"));
+    SPACE_TRY(contents.add(
+        concat(staging::pool, "/snapshots/", request.shared_memory(), '/', machine_file::memory),
+        "shared"));
   SPACE_TRY(contents.add(SPACE_TRY(template_disk(here, request.template_digest())), "template"));
-  SPACE_TRY(os::among_mounts_of(here.host_mounts.get(), [&] { return contents.add(here.machines.image, "image"); }));
+  SPACE_TRY(os::among_mounts_of(here.host_mounts.get(),
+                                [&] { return contents.add(here.paths.image, "image"); }));
   return contents;
 }
 
 }  // namespace
 
-result<> start_machine(const host& here, const std::string& id, const pb::StartMachine& request, int console) {
-  const auto is_absent_or_hex = [](const std::string& name) { return name.empty() || is_hex(name); };
-  if (!is_in_machine(id) || !is_hex(request.template_digest()) || !is_absent_or_hex(request.second_disk()) || !is_absent_or_hex(request.shared_memory()) ||
+result<> start_machine(const host& here, const std::string& id, const pb::StartMachine& request,
+                       int console) {
+  const auto is_absent_or_hex = [](const std::string& name) {
+    return name.empty() || is_hex(name);
+  };
+  if (!is_in_machine(id) || !is_hex(request.template_digest()) ||
+      !is_absent_or_hex(request.second_disk()) || !is_absent_or_hex(request.shared_memory()) ||
       request.id_range() < first_sandbox_range || request.id_range() >= range_count) {
     return fail(code::INVALID, "a bad template digest, snapshot or id range");
   }
   SPACE_TRY(stop_sandbox(here, id));  // Two machines on one disk would corrupt it.
   SPACE_TRY(here.cgroups.create(id));
   SPACE_TRY(here.cgroups.set_limits(id, request.limits()));
-  jailed_command command{{request.arguments().begin(), request.arguments().end()}, first_id_of(here.first_id, request.id_range()),
-                         SPACE_TRY(here.cgroups.doors_to_work(id)), console};
+  jailed_command command{{request.arguments().begin(), request.arguments().end()},
+                         first_id_of(here.first_id, request.id_range()),
+                         SPACE_TRY(here.cgroups.doors_to_work(id)),
+                         console};
   jail_contents contents = SPACE_TRY(files_for(here, id, request, command.user));
   if (request.is_firecracker()) {
     SPACE_TRY(start_under_jailer(here, command, contents));
   } else {
-    command.argv.insert(command.argv.begin(), here.machines.qemu);
+    command.argv.insert(command.argv.begin(), here.paths.qemu);
     SPACE_TRY(start_in_jail(here, command, std::move(contents)));
   }
   return {};
 }
 
-result<os::unique_fd> connect_to_machine(const host& here, const std::string& id, pb::MachineSocket which) {
+result<os::unique_fd> connect_to_machine(const host& here, const std::string& id,
+                                         pb::MachineSocket which) {
   constexpr int max_attempts = 30'000;
   const std::string name = lower_case(pb::MachineSocket_Name(which));
   for (int attempt = 0; attempt < max_attempts; ++attempt) {
@@ -78,7 +96,8 @@ result<os::unique_fd> connect_to_machine(const host& here, const std::string& id
     // Until it has left root, the jailer is not in its jail. The VMM may have planted a link.
     const auto root = os::open_at(AT_FDCWD, concat("/proc/", vmm->pid, "/root"), O_PATH);
     const auto socket = root && vmm->id_range < range_count
-                            ? os::open_at(root->get(), name + ".sock", O_PATH, 0, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS)
+                            ? os::open_at(root->get(), name + ".sock", O_PATH, 0,
+                                          RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS)
                             : fail(code::NOT_FOUND, "");
     if (!socket && socket.error().code != code::NOT_FOUND) return failure(socket.error());
     if (socket) {
@@ -92,7 +111,8 @@ result<os::unique_fd> connect_to_machine(const host& here, const std::string& id
 }
 
 result<pb::MachineShape> read_machine_shape(const host& here, const std::string& id) {
-  return parse<pb::MachineShape>(SPACE_TRY(os::read_file(here.files.volumes(), concat(id, '/', machine_file::shape))));
+  return parse<pb::MachineShape>(
+      SPACE_TRY(os::read_file(here.files.volumes(), concat(id, '/', machine_file::shape))));
 }
 
 result<> save_machine_memory(const host& here, const std::string& id) {

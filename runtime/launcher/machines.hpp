@@ -7,10 +7,12 @@
 namespace space::launcher {
 
 /// Its output goes to `console`. After a failure, stop it.
-result<> start_machine(const host& here, const std::string& id, const pb::StartMachine& request, int console);
+result<> start_machine(const host& here, const std::string& id, const pb::StartMachine& request,
+                       int console);
 
 /// Waits for the VMM to listen there. Fails with SANDBOX_LOST if it does not run.
-result<os::unique_fd> connect_to_machine(const host& here, const std::string& id, pb::MachineSocket which);
+result<os::unique_fd> connect_to_machine(const host& here, const std::string& id,
+                                         pb::MachineSocket which);
 
 result<pb::MachineShape> read_machine_shape(const host& here, const std::string& id);
 result<> save_machine_memory(const host& here, const std::string& id);

@@ -179,21 +179,23 @@ result<> enter_root(int overlay, const std::vector<planned_mount>& plan) {
 
 result<> replace_root(int guest_pidfd, int overlay, const std::string& machine_id,
                       uid_t first_host_id) {
-  return os::among_mounts_of(guest_pidfd, [&] { return move_into(overlay, machine_id, first_host_id); });
+  return os::among_mounts_of(guest_pidfd,
+                             [&] { return move_into(overlay, machine_id, first_host_id); });
 }
 
 result<> replace_machine_id(int guest_pidfd, const std::string& machine_id, uid_t first_host_id) {
   return os::among_mounts_of(guest_pidfd, [&]() -> result<> {
-    return show_machine_id(SPACE_TRY(os::open_at(AT_FDCWD, "/", O_PATH)).get(), machine_id, first_host_id);
+    return show_machine_id(SPACE_TRY(os::open_at(AT_FDCWD, "/", O_PATH)).get(), machine_id,
+                           first_host_id);
   });
 }
 
-result<> confine_to(os::unique_fd root, int socket, const seccomp_filter& filter) {
+result<> confine_to(os::unique_fd root, int socket, const os::confinement& plan) {
   SPACE_SYS(::dup2(socket, STDIN_FILENO), "place the socket");
   SPACE_TRY(enter_root(root.get(), {}));
   root.reset();
-  ::close_range(STDOUT_FILENO, first_reserved_fd - 1, 0);
-  return give_up_privileges(filter);
+  ::close_range(STDOUT_FILENO, os::first_reserved_fd - 1, 0);
+  return os::give_up_privileges(plan);
 }
 
 }  // namespace space::launcher

@@ -6,7 +6,7 @@
 
 #include "messages/launcher.pb.h"
 #include "runtime/launcher/cgroups.hpp"
-#include "runtime/launcher/seccomp.hpp"
+#include "runtime/os/confinement.hpp"
 
 namespace space::launcher {
 
@@ -44,6 +44,6 @@ result<> replace_root(int guest_pidfd, int overlay, const std::string& machine_i
 result<> replace_machine_id(int guest_pidfd, const std::string& machine_id, uid_t first_host_id);
 
 /// In a child that handles hostile files: leaves it only `root`, and `socket` as descriptor 0.
-result<> confine_to(os::unique_fd root, int socket, const seccomp_filter& filter);
+result<> confine_to(os::unique_fd root, int socket, const os::confinement& plan);
 
 }  // namespace space::launcher

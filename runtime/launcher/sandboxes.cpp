@@ -54,7 +54,7 @@ result<os::unique_fd> build(const host& here, const std::string& id,
 
   const guest_start start{plan_mounts(id, request.machine_id(), here.cgroups),
                           SPACE_TRY(here.cgroups.doors_to_work(id)),
-                          SPACE_TRY(here.cgroups.doors_to_guest(id)), here.filter};
+                          SPACE_TRY(here.cgroups.doors_to_guest(id)), here.confinement};
   confined_child guest([&](os::unique_fd root) { return start.run(std::move(root)); }, true);
   const uid_t first_host_id = first_id_of(here.first_id, request.id_range());
   SPACE_TRY(guest.start(first_host_id));
@@ -68,7 +68,9 @@ result<os::unique_fd> build(const host& here, const std::string& id,
 }  // namespace
 
 std::optional<running_guest> find_guest(const host& here, const std::string& id) {
-  const auto candidates = [&] { return is_in_machine(id) ? here.cgroups.work_processes(id) : here.cgroups.guest_processes(id); };
+  const auto candidates = [&] {
+    return is_in_machine(id) ? here.cgroups.work_processes(id) : here.cgroups.guest_processes(id);
+  };
   for (const pid_t pid : candidates()) {
     os::unique_fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
     const auto status = os::read_file(AT_FDCWD, concat("/proc/", pid, "/status")).value_or("");
@@ -118,7 +120,8 @@ result<> refit_sandbox(const host& here, const std::string& id, const pb::Refit&
 result<> identify_sandbox(const host& here, const std::string& id, const std::string& machine_id) {
   const auto guest = find_guest(here, id);
   if (!guest) return fail(code::SANDBOX_LOST, "its sandbox has ended");
-  return replace_machine_id(guest->pidfd.get(), machine_id, first_id_of(here.first_id, guest->id_range));
+  return replace_machine_id(guest->pidfd.get(), machine_id,
+                            first_id_of(here.first_id, guest->id_range));
 }
 
 result<os::unique_fd> connect_to_guest(const host& here, const std::string& id) {
@@ -144,17 +147,8 @@ result<> stop_sandbox(const host& here, const std::string& id) {
 result<> destroy_sandbox(const host& here, const std::string& id) {
   const auto guest = find_guest(here, id);
   SPACE_TRY(end_processes(here, id, guest));
-  return here.files.delete_volume(id, guest && !is_in_machine(id) ? std::optional(guest->id_range) : std::nullopt);
-}
-
-pb::Activity find_activity(const host& here, const std::string& id) {
-  pb::Activity found;
-  found.set_has_processes(std::ranges::any_of(here.cgroups.work_processes(id), [](pid_t pid) {
-    const auto name = os::read_file(AT_FDCWD, concat("/proc/", pid, "/comm"));
-    return name && trim(*name) != guest_contract::shepherd_name;
-  }));
-  found.set_has_shared_memory(here.cgroups.shared_memory(id) > 0);
-  return found;
+  return here.files.delete_volume(
+      id, guest && !is_in_machine(id) ? std::optional(guest->id_range) : std::nullopt);
 }
 
 result<std::vector<pb::FoundSandbox>> list_sandboxes(const host& here) {

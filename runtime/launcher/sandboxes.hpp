@@ -36,9 +36,6 @@ result<> limit_sandbox(const host& here, const std::string& id, const pb::Limits
 result<> stop_sandbox(const host& here, const std::string& id);
 result<> destroy_sandbox(const host& here, const std::string& id);
 
-/// What would be lost with the sandbox.
-pb::Activity find_activity(const host& here, const std::string& id);
-
 /// Every id that has files, a cgroup or both.
 result<std::vector<pb::FoundSandbox>> list_sandboxes(const host& here);
 

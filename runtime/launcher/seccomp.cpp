@@ -1,19 +1,20 @@
 #include "runtime/launcher/seccomp.hpp"
 
+#include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/personality.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
 #include <cassert>
+#include <cerrno>
+#include <cstddef>
 #include <map>
 #include <span>
 
 #include "runtime/launcher/syscall_policy.hpp"
-#include "runtime/os/fd.hpp"
 
 namespace space::launcher {
 namespace {
@@ -111,20 +112,13 @@ code_block binary_search(std::span<const run> runs) {  // NOLINT(misc-no-recursi
 }  // namespace
 
 // Another architecture's numbers mean other calls. x32's are past the last run, which refuses.
-seccomp_filter::seccomp_filter()
-    : program_{load(offsetof(seccomp_data, arch)), jump_if(BPF_JEQ, ::seccomp_arch_native(), 1),
-               BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-               load(offsetof(seccomp_data, nr))} {
+std::string seccomp_program() {
+  code_block program{
+      load(offsetof(seccomp_data, arch)), jump_if(BPF_JEQ, ::seccomp_arch_native(), 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS), load(offsetof(seccomp_data, nr))};
   const code_block search = binary_search(runs_of(rules_by_number()));
-  program_.insert(program_.end(), search.begin(), search.end());
-}
-
-result<> seccomp_filter::install() const {
-  const sock_fprog program{static_cast<uint16_t>(program_.size()),
-                           const_cast<sock_filter*>(program_.data())};
-  SPACE_SYS(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program),
-            "install the seccomp filter");
-  return {};
+  program.insert(program.end(), search.begin(), search.end());
+  return {reinterpret_cast<const char*>(program.data()), program.size() * sizeof(sock_filter)};
 }
 
 }  // namespace space::launcher

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <linux/filter.h>
-
-#include <vector>
-
-#include "messages/result.hpp"
+#include <string>
 
 namespace space::launcher {
 
@@ -12,16 +8,6 @@ namespace space::launcher {
 ///
 /// The kernel compiles it anew for each sandbox, in time that grows with its length. So it tests
 /// runs of numbers, which takes a quarter of the instructions that libseccomp would use.
-class seccomp_filter {
- public:
-  seccomp_filter();
-
-  /// For this thread and all that it starts. Needs CAP_SYS_ADMIN, since no_new_privs would break
-  /// sudo.
-  result<> install() const;
-
- private:
-  std::vector<sock_filter> program_;
-};
+std::string seccomp_program();
 
 }  // namespace space::launcher

@@ -39,6 +39,7 @@ bool shows_changes(int volume, uint64_t generation) {
 result<pb::SnapshotFacts> snapshot_sandbox(const host& here, const std::string& id,
                                            const pb::SnapshotSandbox& request) {
   if (!is_hex(request.snapshot())) return fail(code::INVALID, "a bad snapshot id");
+  if (request.with_processes()) return fail(code::UNSUPPORTED, "this node cannot save processes");
   if (!request.freeze() || here.cgroups.is_frozen(id))
     return here.files.snapshot_volume(id, request.snapshot());
   // A snapshot waits for unwritten data. Most of that can go out while the workload still runs.
@@ -76,7 +77,7 @@ result<> read_files(const host& here, const std::string& snapshot, const pb::Rea
   const changed_paths hints = SPACE_TRY(hints_for(here, snapshot, request));
   confined_child reader(
       [&](os::unique_fd root) -> result<std::string> {
-        SPACE_TRY(confine_to(std::move(root), output, here.filter));
+        SPACE_TRY(confine_to(std::move(root), output, here.confinement));
         SPACE_TRY(write_snapshot(request.form(), request.path(), hints, STDIN_FILENO));
         return "done";
       },
@@ -84,7 +85,8 @@ result<> read_files(const host& here, const std::string& snapshot, const pb::Rea
   const uid_t first_host_id = first_id_of(here.first_id, file_work_range);
   SPACE_TRY(reader.start(first_host_id));
   const auto sides =
-      SPACE_TRY(make_comparison(snapshot, request, reader.user_namespace(), first_host_id));
+      SPACE_TRY(make_comparison(request.form() == pb::ReadSnapshot::TEMPLATE ? "" : snapshot,
+                                request, reader.user_namespace(), first_host_id));
   if (SPACE_TRY(reader.finish(sides.get())).empty()) {
     return fail(code::INTERNAL, "the process that reads the snapshot died");
   }

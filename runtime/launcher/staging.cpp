@@ -27,7 +27,8 @@ constexpr std::array harmless_devices{device{"null", 1, 3},    device{"zero", 1,
                                       device{"full", 1, 7},    device{"random", 1, 8},
                                       device{"urandom", 1, 9}, device{"tty", 5, 0}};
 
-constexpr std::array devices_of_jails{device{"null", 1, 3}, device{"urandom", 1, 9}, device{"kvm", 10, 232}};
+constexpr std::array devices_of_jails{device{"null", 1, 3}, device{"urandom", 1, 9},
+                                      device{"kvm", 10, 232}};
 
 constexpr std::array<std::pair<const char*, const char*>, 5> device_links{{
     {"fd", "/proc/self/fd"},
@@ -58,7 +59,8 @@ result<> add_devices(int root, const fs::path& folder, std::span<const device> n
   SPACE_TRY(make_folders(root, folder));
   for (const device& node : nodes) {
     const std::string path = beneath_root(folder / node.name);
-    SPACE_SYS(::mknodat(root, path.c_str(), S_IFCHR, makedev(node.major, node.minor)), "create ", path);
+    SPACE_SYS(::mknodat(root, path.c_str(), S_IFCHR, makedev(node.major, node.minor)), "create ",
+              path);
     SPACE_SYS(::fchmodat(root, path.c_str(), 0666, 0), "open up ", path);
   }
   return {};

@@ -18,7 +18,7 @@ namespace {
 
 result<std::string> unpack_in_child(const host& here, const pb::UnpackTemplate& request, int input,
                                     os::unique_fd mount) {
-  SPACE_TRY(confine_to(std::move(mount), input, here.filter));
+  SPACE_TRY(confine_to(std::move(mount), input, here.confinement));
   const auto root = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_RDONLY | O_DIRECTORY));
   const auto made =
       SPACE_TRY(unpack_template(request.request(), STDIN_FILENO, root.get(), request.max_bytes(),

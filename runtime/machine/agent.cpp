@@ -59,7 +59,8 @@ void agent::advance(os::poll_set& waits) {
   waits.wake_by(next_report_);
   tunnels_.advance(waits);
   link_.flush();
-  waits.watch(link_.fd(), static_cast<short>(POLLIN | (link_.wants_to_write() ? POLLOUT : 0)), [this] { receive(); });
+  waits.watch(link_.fd(), static_cast<short>(POLLIN | (link_.wants_to_write() ? POLLOUT : 0)),
+              [this] { receive(); });
 }
 
 }  // namespace space::machine

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "messages/frame.hpp"
+#include "runtime/launcher/diversion.hpp"
 #include "runtime/launcher/id_ranges.hpp"
 #include "runtime/launcher/sandboxes.hpp"
 #include "runtime/launcher/snapshots.hpp"
@@ -25,7 +26,8 @@ constexpr const char* own_disk = "/dev/vdb";
 constexpr const char* second_disk = "/dev/vdc";
 
 result<os::unique_fd> mount_pool(const char* disk, const char* option) {
-  return os::new_mount("btrfs", {concat("source=", disk), option}, MOUNT_ATTR_NOATIME | MOUNT_ATTR_NODEV);
+  return os::new_mount("btrfs", {concat("source=", disk), option},
+                       MOUNT_ATTR_NOATIME | MOUNT_ATTR_NODEV);
 }
 
 result<os::unique_fd> mount_template() {
@@ -33,7 +35,8 @@ result<os::unique_fd> mount_template() {
   SPACE_TRY(os::make_folder(AT_FDCWD, "/templates"));
   SPACE_SYS(::mount("tmpfs", "/templates", "tmpfs", 0, nullptr), "mount /templates");
   SPACE_TRY(os::make_folder(AT_FDCWD, path));
-  SPACE_SYS(::mount(template_disk, path.c_str(), "erofs", MS_RDONLY | MS_NODEV, nullptr), "mount the template");
+  SPACE_SYS(::mount(template_disk, path.c_str(), "erofs", MS_RDONLY | MS_NODEV, nullptr),
+            "mount the template");
   return os::clone_mount(AT_FDCWD, "/templates");
 }
 
@@ -50,10 +53,12 @@ result<std::unique_ptr<inner_sandbox>> inner_sandbox::open() {
   const auto root = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_RDONLY | O_DIRECTORY));
   made->cgroups_ = SPACE_TRY(launcher::cgroup_tree::open(root.get(), ""));
   made->entropy_ = SPACE_TRY(os::open_at(AT_FDCWD, "/dev/urandom", O_WRONLY));
-  auto pool = SPACE_TRY(storage::pool::on_mounts(SPACE_TRY(mount_pool(own_disk, "commit=5")), SPACE_TRY(mount_template())));
-  if (os::exists(AT_FDCWD, second_disk)) made->second_disk_ = SPACE_TRY(mount_pool(second_disk, "subvol=volumes/0"));
+  auto pool = SPACE_TRY(storage::pool::on_mounts(SPACE_TRY(mount_pool(own_disk, "commit=5")),
+                                                 SPACE_TRY(mount_template())));
+  if (os::exists(AT_FDCWD, second_disk))
+    made->second_disk_ = SPACE_TRY(mount_pool(second_disk, "subvol=volumes/0"));
   const launcher::host& here = made->here_.emplace(
-      launcher::host{first_id, made->cgroups_, std::move(pool), launcher::seccomp_filter(),
+      launcher::host{first_id, made->cgroups_, std::move(pool), launcher::plan_confinement(),
                      SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/net", O_RDONLY))});
   SPACE_TRY(launcher::staging::enter(here.files, here.cgroups, "/space-guest"));
   return made;
@@ -74,7 +79,8 @@ result<pb::MachineReply> inner_sandbox::carry_out(const pb::MachineRequest& requ
       SPACE_TRY(cgroups_.freeze(only, request.freeze()));
       break;
     case kSync: {
-      const auto volume = SPACE_TRY(os::open_at(here_->files.volumes(), only, O_RDONLY | O_DIRECTORY));
+      const auto volume =
+          SPACE_TRY(os::open_at(here_->files.volumes(), only, O_RDONLY | O_DIRECTORY));
       SPACE_SYS(::syncfs(volume.get()), "flush the machine's disk");
       reply.mutable_facts()->set_generation(SPACE_TRY(storage::last_generation(volume.get())));
       reply.mutable_facts()->set_disk_bytes(SPACE_TRY(storage::quota_use_of(volume.get())).bytes);
@@ -85,7 +91,7 @@ result<pb::MachineReply> inner_sandbox::carry_out(const pb::MachineRequest& requ
       reply.mutable_survey()->set_snapshots_count(false);  // They are of the disk, and outside it.
       break;
     case kFindActivity:
-      *reply.mutable_activity() = launcher::find_activity(*here_, only);
+      *reply.mutable_activity() = cgroups_.find_activity(only);
       break;
     case kSetClock:
       SPACE_TRY(set_clock(request.set_clock()));
@@ -115,12 +121,15 @@ result<> inner_sandbox::wake(const pb::WakeMachine& request) {
     has_started_ = true;
   }
   SPACE_TRY(launcher::limit_sandbox(*here_, only, request.limits()));
-  if (std::exchange(machine_id_, request.machine_id()) != request.machine_id() && !machine_id_.empty())
+  if (std::exchange(machine_id_, request.machine_id()) != request.machine_id() &&
+      !machine_id_.empty())
     SPACE_TRY(launcher::identify_sandbox(*here_, only, machine_id_));
   return cgroups_.freeze(only, false);
 }
 
-result<os::unique_fd> inner_sandbox::connect() const { return launcher::connect_to_guest(*here_, only); }
+result<os::unique_fd> inner_sandbox::connect() const {
+  return launcher::connect_to_guest(*here_, only);
+}
 
 // The disks are copies, made for this.
 result<os::unique_fd> inner_sandbox::start_reader(pb::ReadFiles request) {
@@ -138,7 +147,8 @@ result<os::unique_fd> inner_sandbox::start_reader(pb::ReadFiles request) {
   if (SPACE_SYS(::fork(), "start the reader") == 0) {
     output.ours.reset();
     const result<> done = launcher::read_files(*here_, newer, request, output.theirs.get());
-    std::ignore = os::send_packet(report.theirs.get(), (done ? done_reply() : to_reply(done.error())).SerializeAsString());
+    std::ignore = os::send_packet(
+        report.theirs.get(), (done ? done_reply() : to_reply(done.error())).SerializeAsString());
     ::_exit(0);
   }
   reader_report_ = std::move(report.ours);
@@ -146,7 +156,8 @@ result<os::unique_fd> inner_sandbox::start_reader(pb::ReadFiles request) {
 }
 
 result<> inner_sandbox::await_reader() {
-  const auto reply = SPACE_TRY(parse<pb::Reply>(SPACE_TRY(os::receive_packet(reader_report_.get())).data));
+  const auto reply =
+      SPACE_TRY(parse<pb::Reply>(SPACE_TRY(os::receive_packet(reader_report_.get())).data));
   return reply.has_error() ? failure(to_error(reply.error())) : result<>();
 }
 

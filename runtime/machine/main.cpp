@@ -31,6 +31,7 @@ result<> serve() {
 int main() {
   using namespace space;
   const result<> served = machine::serve();
-  std::ignore = os::write_all(STDERR_FILENO, concat("space-machine: ", served.error().message, '\n'));
+  std::ignore =
+      os::write_all(STDERR_FILENO, concat("space-machine: ", served.error().message, '\n'));
   return 1;
 }

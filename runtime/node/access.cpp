@@ -28,7 +28,7 @@ access_list::access_list(const config& settings)
 
 result<std::string> access_list::tenant_of(int socket) const {
   const ucred peer = SPACE_TRY(os::peer_of(socket));
-  if (peer.uid == 0) return operator_tenant;
+  if (peer.uid == 0 || peer.uid == starter_) return operator_tenant;
   bool admitted = users_.contains(peer.uid) || peer.gid == group_;
   if (!admitted && group_) {
     admitted = std::ranges::count(SPACE_TRY(os::groups_of_peer(socket)), *group_) > 0;

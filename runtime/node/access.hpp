@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <set>
 
 #include "runtime/node/config.hpp"
@@ -16,6 +18,7 @@ class access_list {
   result<std::string> tenant_of(int socket) const;
 
  private:
+  uid_t starter_ = ::geteuid();  // Is the operator too.
   std::set<uid_t> users_;
   std::optional<gid_t> group_;
   std::string group_name_;

@@ -43,6 +43,17 @@ reader one_of(std::string& into, std::string_view choices) {
   };
 }
 
+reader isolation_level(std::optional<isolation>& into) {
+  return [&into](const toml::node& value) -> result<> {
+    std::string word;
+    SPACE_TRY(one_of(word, "any, native, microvm")(value));
+    into = word == "any"      ? isolation::any
+           : word == "native" ? isolation::native
+                              : isolation::microvm;
+    return {};
+  };
+}
+
 using check = std::function<result<>(const std::string&)>;
 
 template <class Parse>
@@ -108,6 +119,14 @@ reader duration_or_off(std::chrono::milliseconds& into) {
   };
 }
 
+reader duration(std::chrono::milliseconds& into) {
+  return [&into](const toml::node& value) -> result<> {
+    into = SPACE_TRY(parse_duration(SPACE_TRY(text_in(value))));
+    if (into >= std::chrono::seconds(1)) return {};
+    return fail(code::INVALID, "must be at least 1s");
+  };
+}
+
 result<endpoint> endpoint_in(const toml::node& value) {
   const std::string given = SPACE_TRY(text_in(value));
   const size_t colon = given.rfind(':');
@@ -151,7 +170,8 @@ reader_table readers_for(tenant_settings& into) {
           {"templates", number(into.templates, 1, 1'000'000)},
           {"cpus", number(into.cpus, 1, 4096)},
           {"memory", size(into.memory, least_memory)},
-          {"disk", size(into.disk, least_disk)}};
+          {"disk", size(into.disk, least_disk)},
+          {"isolation", isolation_level(into.least_isolation)}};
 }
 
 reader_table readers_for(provider_settings& into) {
@@ -177,6 +197,7 @@ reader_table readers_for(config& into) {
       {"metrics.listen", address_or_off(into.metrics_listen)},
       {"admin.listen", address(into.admin_listen)},
       {"node.name", text(into.node_name)},
+      {"node.isolation", isolation_level(into.least_isolation)},
       {"node.memory", size_or_auto(into.node_memory, 64 * mebibyte)},
       {"limits.memory", size_or_auto(into.memory_ceiling, least_memory)},
       {"limits.disk", size(into.disk, least_disk)},
@@ -191,10 +212,14 @@ reader_table readers_for(config& into) {
       {"storage.headroom", size(into.headroom, 256 * mebibyte)},
       {"native.first_id", number(into.first_id, 1 << 17, last_first_id)},
       {"native.cgroup", text(into.cgroup)},
+      {"native.criu", text(into.criu)},
       {"microvm.image", text(into.guest_image)},
       {"microvm.firecracker", text(into.firecracker)},
       {"microvm.jailer", text(into.jailer)},
       {"microvm.emulate", flag(into.emulate)},
+      {"microvm.patience", duration(into.machine_patience)},
+      {"docker.socket", text(into.docker_socket)},
+      {"docker.only", flag(into.only_docker)},
       {"egress.proxy", checked_text(into.proxy, readable_by(egress::parse_proxy))},
       {"egress.no_proxy", list(into.no_proxy, readable_by(egress::parse_exception))},
       {"egress.connections", number(into.connections, 1, 1'000'000)},

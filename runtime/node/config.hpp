@@ -18,6 +18,9 @@ struct endpoint {
   uint16_t port = 0;
 };
 
+/// Weakest first.
+enum class isolation : uint8_t { any, native, microvm };
+
 /// Rules that a session may take by name, if it meets every condition that is not empty.
 struct policy_settings {
   std::vector<std::string> allow;
@@ -36,6 +39,7 @@ struct tenant_settings {
   uint32_t cpus = 0;  // Of each session, as are the next two.
   uint64_t memory = 0;
   uint64_t disk = 0;
+  std::optional<isolation> least_isolation;
 };
 
 /// An OAuth provider. What is empty comes from the preset of the same name, if there is one.
@@ -59,7 +63,8 @@ struct config {
   std::string log_level = "info";
   std::optional<endpoint> metrics_listen = endpoint{"127.0.0.1", 9464};
   endpoint admin_listen{"127.0.0.1", 0};
-  std::string node_name;     // Empty is the host's name.
+  std::string node_name;  // Empty is the host's name.
+  std::optional<isolation> least_isolation;
   uint64_t node_memory = 0;  // Zero is `auto`, until `fit_to_host`. So is the next.
   uint64_t memory_ceiling = 0;
   uint64_t disk = 10 * gibibyte;
@@ -74,10 +79,14 @@ struct config {
   uint64_t headroom = 8 * gibibyte;
   uid_t first_id = 0x7000'0000;
   std::string cgroup;
+  std::string criu;  // Empty is the one that config/get-criu unpacks, or else the host's.
   std::string guest_image = "/usr/local/lib/space/guest-image";
   std::string firecracker = "firecracker";
   std::string jailer = "jailer";
   bool emulate = false;
+  std::chrono::milliseconds machine_patience = std::chrono::seconds(30);
+  std::string docker_socket;
+  bool only_docker = false;
   std::string proxy;
   std::vector<std::string> no_proxy;
   uint32_t connections = 8192;

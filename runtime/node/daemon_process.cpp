@@ -47,10 +47,10 @@ result<state_folder> state_folder::open(const std::string& path) {
 
   struct stat status{};
   SPACE_SYS(::fstat(state.folder.get(), &status), "inspect ", state.path);
-  if (status.st_uid != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    return fail(
-        code::DENIED, "the state folder ", state.path,
-        " must be root's and writable by no one else, since what is in it is mounted as root");
+  if (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    return fail(code::DENIED, "the state folder ", state.path, " must be ",
+                ::geteuid() == 0 ? "root's" : "yours",
+                " and writable by no one else, since what is in it is trusted");
   }
 
   state.lock = SPACE_TRY(os::open_at(state.folder.get(), "lock", O_RDONLY | O_CREAT, 0600));

@@ -1,35 +1,30 @@
 #include "runtime/node/diagnosis.hpp"
 
-#include <poll.h>
-
+#include "runtime/node/guest_call.hpp"
+#include "runtime/node/probes.hpp"
+#include "runtime/node/starter.hpp"
 #include "runtime/node/template_catalog.hpp"
-#include "runtime/os/link.hpp"
+#include "runtime/os/text.hpp"
 
 namespace space {
 namespace {
 
-constexpr int guest_patience_ms = 20'000;
-
-result<> run_a_command(services& host, const std::string& backend, const std::string& template_digest) {
-  const auto sandbox = SPACE_TRY(host.start_sandbox(backend, {"", template_digest, host.settings.default_limits(), false}));
-  os::link guest(std::move(sandbox->channel), multiplexer::role::opener);
+result<> run_a_command(services& host, const std::string& backend,
+                       const std::string& template_digest) {
+  pb::Limits limits = host.settings.default_limits();
+  if (backend == "docker") limits.clear_disk_bytes();
+  const auto sandbox =
+      SPACE_TRY(host.starter->from_template(backend, {"", template_digest, limits, false}));
   pb::GuestRequest request;
   request.mutable_exec()->add_argv("true");
-  SPACE_TRY(guest.open(request));
-  guest.flush();
-  pollfd readable{guest.fd(), POLLIN, 0};
-  while (::poll(&readable, 1, guest_patience_ms) == 1) {
-    while (const auto arrived = SPACE_TRY(guest.receive())) {
-      if (arrived->kind != frame_kind::close) continue;
-      const auto reply = SPACE_TRY(parse<pb::Reply>(*arrived));
-      if (reply.has_error()) return failure(to_error(reply.error()));
-      // An image may well lack `true`. To find that out, all else had to work.
-      if (reply.exit().status() == 0 || reply.exit().reason() == pb::Exit::NOT_FOUND) return {};
-      return fail(code::INTERNAL, "`true` ended with status ", reply.exit().status(), ' ',
-                  reply.exit().message());
-    }
-  }
-  return fail(code::INTERNAL, "the guest did not answer");
+  const pb::Exit exit =
+      SPACE_TRY(
+          guest_call(std::move(sandbox->channel)).ask(request, host.settings.machine_patience))
+          .reply.exit();
+  // An image may well lack `true`. To find that out, all else had to work.
+  if (exit.status() == 0 || exit.reason() == pb::Exit::NOT_FOUND) return {};
+  return fail(code::INTERNAL, "`true` ended with status ", exit.status(), ' ',
+              printable(exit.message()));
 }
 
 struct report {
@@ -50,20 +45,39 @@ pb::Check::Outcome warn_if(bool worrying) {
 }
 
 /// It is no fault of a node to lack one.
-void check_other_backends(services& host, const std::string& template_digest, report& out) {
-  for (const auto& [name, each] : host.backends.others()) {
-    if (!each.is_usable) {
-      out.add(name.c_str(), pb::Check::PASSED, "not offered: " + each.is_usable.error().message, "");
+void check_backends(services& host, bool again, report& out) {
+  for (const char* name : backend_names) {
+    if (const result<>& offered = host.backends.is_offered(name); !offered) {
+      out.add(name, pb::Check::PASSED, "not offered: " + offered.error().message, "");
       continue;
     }
-    const auto ran = run_a_command(host, name, template_digest);
-    out.add(name.c_str(), warn_if(!ran), ran ? concat("ran a command (", each.one->describe(), ')') : ran.error().message,
-            "see docs/backends.md");
+    const result<> ran = host.probes->runs_commands(name, again);
+    out.add(
+        name, warn_if(!ran),
+        ran ? concat("works (", host.backends.named(name).describe(), ')') : ran.error().message,
+        "see docs/backends.md");
   }
+  if (!host.backends.is_offered("native")) return;
+  const result<> saved = host.probes->saves_processes("native", again);
+  out.add("process snapshots", warn_if(!saved),
+          saved ? "CRIU dumped and restored a native sandbox" : saved.error().message,
+          "run config/get-criu, and restart spaced; until then, give --files-only");
+}
+
+void check_sandbox(services& host, const isolation_floor& floor, const std::string& template_digest,
+                   report& out) {
+  const auto ran = host.probes->settle("", floor).and_then([&](const route& chosen) {
+    return run_a_command(host, chosen.backend, template_digest).map([&] { return chosen.backend; });
+  });
+  out.add("sandbox", ran ? pb::Check::PASSED : pb::Check::FAILED,
+          ran ? concat("ran a command within its limits on ", *ran,
+                       ", the strongest backend that works here")
+              : ran.error().message,
+          "see the other checks and spaced's log");
 }
 
 void check_storage(services& host, report& out) {
-  const auto use = host.templates.measure();
+  const auto use = host.templates.measure_storage();
   if (!use) return out.add("storage", pb::Check::FAILED, use.error().message, "restart spaced");
   out.add("storage", warn_if(use->free_bytes() < std::min(gibibyte, host.settings.headroom / 2)),
           concat(format_size(use->used_bytes()), " used, ", format_size(use->free_bytes()),
@@ -73,22 +87,20 @@ void check_storage(services& host, report& out) {
 
 }  // namespace
 
-pb::Diagnosis diagnose(services& host, const result<pb::Template>& default_template,
-                       bool short_of_memory) {
+pb::Diagnosis diagnose(services& host, const std::string& tenant, bool may_share_kernel,
+                       const result<pb::Template>& default_template, bool short_of_memory) {
   report out;
+  out.diagnosis.set_has_only_docker(host.settings.only_docker);
+  check_backends(host, is_local_tenant(tenant), out);
   if (default_template) {
     out.add("default template", pb::Check::PASSED, format_size(default_template->size_bytes()), "");
-    const auto ran = run_a_command(host, "native", default_template->digest());
-    out.add("sandbox", ran ? pb::Check::PASSED : pb::Check::FAILED,
-            ran ? concat("ran a command within its limits (", host.backends.pool.describe(), ')')
-                : ran.error().message,
-            "see the host's checks and spaced's log");
-    check_other_backends(host, default_template->digest(), out);
+    check_sandbox(host, floor_for(host.settings, tenant, may_share_kernel),
+                  default_template->digest(), out);
   } else {
     out.add("default template", pb::Check::FAILED, "there is none, so no sandbox was tried",
             "run config/quickstart, or `space template import default SOURCE`");
   }
-  check_storage(host, out);
+  if (!host.settings.only_docker) check_storage(host, out);
   const config& settings = host.settings;
   out.add("memory", warn_if(short_of_memory),
           concat(short_of_memory ? "short; " : "", format_size(settings.node_memory),
@@ -116,7 +128,7 @@ pb::Diagnosis as_shown_to(const std::string& tenant, pb::Diagnosis diagnosis) {
   if (is_local_tenant(tenant)) return diagnosis;
   report out;
   for (const pb::Check& check : diagnosis.checks()) {
-    if (check.name() == "default template") {
+    if (check.name() == "default template" || check.detail().starts_with("not offered")) {
       *out.diagnosis.add_checks() = check;
     } else if (check.name() != "metrics" && check.name() != "remote clients") {
       out.add(check.name().c_str(), check.outcome(),

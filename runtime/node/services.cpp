@@ -6,7 +6,8 @@
 #include "runtime/egress/engine.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/node/private_state.hpp"
-#include "runtime/os/text.hpp"
+#include "runtime/node/probes.hpp"
+#include "runtime/node/starter.hpp"
 
 namespace space {
 
@@ -15,7 +16,7 @@ fresh_sandbox::fresh_sandbox(services& host, std::string sandbox_id, os::unique_
       channel(std::move(socket)),
       ownership([&host, doomed = id] { host.destroy_soon(doomed); }) {}
 
-services::services(config with, event_loop& on, backend_set& isolation, storage::template_files& files,
+services::services(config with, event_loop& on, backend_set& isolation, template_store& files,
                    private_state& opened)
     : settings(std::move(with)),
       loop(on),
@@ -27,7 +28,9 @@ services::services(config with, event_loop& on, backend_set& isolation, storage:
       audit(*opened.audit),
       keys(*opened.keys),
       cores(std::clamp(std::thread::hardware_concurrency(), 1U, 16U)),
-      egress(std::make_unique<egress::engine>(settings, opened, metrics, cores)) {
+      egress(std::make_unique<egress::engine>(settings, opened, metrics, cores)),
+      starter(std::make_unique<space::starter>(*this)),
+      probes(std::make_unique<space::probes>(*this)) {
   audit.start(metrics);
   vault.start(metrics);
 }
@@ -36,54 +39,33 @@ services::~services() { finish(); }
 
 void services::finish() {
   // Each may hand work to those after it.
-  for (workers* each : {&logins, &credentials, &imports, &reads, &snapshots, &requests,
-                        &store_thread, &flushes, &chores})
+  for (workers* each : {&logins, &credentials, &imports, &reads, &slow_starts, &snapshots,
+                        &requests, &store_thread, &flushes, &chores})
     each->finish();
   vault.finish();
   egress->finish();
   audit.finish();
 }
 
-result<std::shared_ptr<fresh_sandbox>> services::start_sandbox(const std::string& backend, sandbox_plan plan) {
+void services::await_room() {
   constexpr size_t max_backlog = 64;
   constexpr auto patience = std::chrono::milliseconds(100);
-  {
-    std::unique_lock lock(mutex_);
-    destroyed_one_.wait_for(lock, patience,
-                            [this] { return waiting_for_destruction_ < max_backlog; });
-  }
-  plan.id = new_sandbox_id(backend);
-  auto channel = backends.named(backend).start(plan);
-  if (!channel) return within(channel.error(), "start a sandbox");
-  return std::make_shared<fresh_sandbox>(*this, plan.id, std::move(*channel));
+  std::unique_lock lock(mutex_);
+  destroyed_one_.wait_for(lock, patience,
+                          [this] { return waiting_for_destruction_ < max_backlog; });
 }
 
-result<std::shared_ptr<fresh_sandbox>> services::start_from(const pb::SnapshotRecord& snapshot, bool files_only,
-                                                            sandbox_plan plan,
-                                                            std::shared_ptr<fresh_sandbox> warm) {
-  plan.cloned_from = snapshot.info().id();
-  plan.restores_processes = snapshot.facts().has_processes() && !files_only;
-  if (warm) {
-    plan.id = warm->id;
-    SPACE_TRY(backends.pool.refit(plan.cloned_from, plan));
-    return warm;
-  }
-  plan.id = new_sandbox_id(SPACE_TRY(backends.choose(backend_of(snapshot.sandbox()))));
-  auto fresh = std::make_shared<fresh_sandbox>(*this, plan.id, os::unique_fd());
-  SPACE_TRY(backends.pool.clone(plan.cloned_from, plan.id));
-  fresh->channel = SPACE_TRY(backends.of(plan.id).start(plan));
-  return fresh;
-}
-
-void services::delete_snapshot_soon(const std::string& snapshot,
+void services::delete_snapshot_soon(const std::string& backend, const std::string& snapshot,
                                     std::vector<pb::SnapshotRecord> children) {
   constexpr std::string_view what = "cannot delete a snapshot";
-  run_chore(
-      store_thread, what, [this, what, snapshot, children = std::move(children)]() -> result<> {
-        SPACE_TRY(state.remove_snapshot(snapshot, children));
-        run_chore(chores, what, [this, snapshot] { return backends.pool.delete_snapshot(snapshot); });
-        return {};
-      });
+  run_chore(store_thread, what,
+            [this, what, backend, snapshot, children = std::move(children)]() -> result<> {
+              SPACE_TRY(state.remove_snapshot(snapshot, children));
+              run_chore(chores, what, [this, backend, snapshot] {
+                return backends.named(backend).delete_snapshot(snapshot);
+              });
+              return {};
+            });
 }
 
 void services::run_chore(workers& on, std::string_view what, std::function<result<>()> chore) {
@@ -105,15 +87,7 @@ void services::destroy_soon(const std::string& sandbox) {
 }
 
 void services::flush_store_soon() {
-  const std::lock_guard queueing(mutex_);
-  if (std::exchange(flush_is_queued_, true)) return;
-  run_chore(flushes, "cannot flush the store", [this] {
-    {
-      const std::lock_guard lock(mutex_);
-      flush_is_queued_ = false;
-    }
-    return state.flush();
-  });
+  run_chore(flushes, "cannot flush the store", [this] { return state.flush(); });
 }
 
 }  // namespace space

@@ -7,12 +7,13 @@
 #include "runtime/node/config.hpp"
 #include "runtime/node/event_loop.hpp"
 #include "runtime/node/metrics.hpp"
-#include "runtime/storage/template_files.hpp"
 #include "runtime/store/store.hpp"
 
 namespace space {
 
+class probes;
 class services;
+class starter;
 struct private_state;
 
 namespace audit {
@@ -60,7 +61,7 @@ class services {
   static constexpr size_t max_imports = 8;
   static constexpr size_t max_reads = 32;
 
-  services(config with, event_loop& on, backend_set& isolation, storage::template_files& files,
+  services(config with, event_loop& on, backend_set& isolation, template_store& files,
            private_state& opened);
   ~services();
   services(const services&) = delete;
@@ -69,19 +70,12 @@ class services {
   /// Waits for the workers, and so for all clean-up.
   void finish();
 
-  /// Blocks, also while too many sandboxes wait to be destroyed. It makes up the plan's id.
-  result<std::shared_ptr<fresh_sandbox>> start_sandbox(const std::string& backend, sandbox_plan plan);
-
-  /// The same on a snapshot's files. It uses `warm` if that is given.
-  result<std::shared_ptr<fresh_sandbox>> start_from(const pb::SnapshotRecord& snapshot, bool files_only, sandbox_plan plan,
-                                                    std::shared_ptr<fresh_sandbox> warm);
-
-  /// A machine can take seconds to start, which must not hold up other requests.
-  workers& starters_for(const std::string& backend) { return backend == "native" ? requests : snapshots; }
+  /// Blocks for a moment if too many sandboxes wait to be destroyed.
+  void await_room();
 
   // These return at once, and log a failure.
   void destroy_soon(const std::string& sandbox);
-  void delete_snapshot_soon(const std::string& snapshot,
+  void delete_snapshot_soon(const std::string& backend, const std::string& snapshot,
                             std::vector<pb::SnapshotRecord> children = {});
   void flush_store_soon();
   void run_chore(workers& on, std::string_view what, std::function<result<>()> chore);
@@ -89,7 +83,7 @@ class services {
   const config settings;
   event_loop& loop;
   backend_set& backends;
-  storage::template_files& templates;
+  template_store& templates;
   private_state& kept;
   store& state;  // Sessions, snapshots and templates only on `store_thread`, to keep their order.
   secrets::vault& vault;
@@ -102,18 +96,20 @@ class services {
   workers requests{cores + 2};  // For what a client waits on, and the warm pool.
   workers imports{max_imports};
   workers reads{max_reads};
+  workers slow_starts{4 * cores};
   workers snapshots{4 * cores};  // As with the next.
   workers chores{4 * cores};     // Mostly waiting for btrfs, which serves many with one commit.
   workers flushes{1};
   workers credentials{1};
   workers logins{4};
   const std::unique_ptr<egress::engine> egress;
+  const std::unique_ptr<space::starter> starter;
+  const std::unique_ptr<space::probes> probes;
 
  private:
   std::mutex mutex_;
   std::condition_variable destroyed_one_;
   size_t waiting_for_destruction_ = 0;
-  bool flush_is_queued_ = false;
 };
 
 }  // namespace space

@@ -18,8 +18,8 @@ void session_directory::count(const pb::SessionRecord& record, int change) {
   const pb::Session& session = record.session();
   by_state_.at(session.state()) += change;
   by_tenant_[record.tenant()] += change;
-  for (const std::string& key :
-       {session.template_digest(), session.start_snapshot(), record.origin()}) {
+  for (const std::string& key : {session.template_digest(), session.start_snapshot(),
+                                 record.origin(), record.saved_processes()}) {
     needed_[key] += change;
     if (needed_[key] == 0) needed_.erase(key);
   }

@@ -29,7 +29,8 @@ class session_directory {
   size_t count(pb::State state) const { return by_state_.at(state); }
   size_t count(const std::string& tenant) const;
 
-  /// A template by its digest, or a snapshot that a session began from or was rolled back to.
+  /// A template by its digest, or a snapshot that a session began from, was rolled back to or
+  /// will wake from.
   bool needs(const std::string& digest_or_snapshot) const {
     return needed_.contains(digest_or_snapshot);
   }

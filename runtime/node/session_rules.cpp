@@ -109,6 +109,14 @@ result<> check_defaults(const pb::Defaults& defaults) {
   return check_text("the user", defaults.user(), max_name_bytes);
 }
 
+result<> check_startup(const pb::ImportTemplate& request) {
+  constexpr size_t max_script_bytes = 64 << 10;
+  if (request.has_startup() && request.startup().command().empty())
+    return fail(code::INVALID, "the start command is empty");
+  SPACE_TRY(check_text("the start command", request.startup().command(), max_script_bytes));
+  return check_text("the readiness check", request.startup().ready(), max_script_bytes);
+}
+
 result<> check_command(const pb::Exec& request) {
   if (request.argv().empty() && !request.has_transfer())
     return fail(code::INVALID, "no command given");
@@ -154,10 +162,16 @@ result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Tem
   return session;
 }
 
+void fit_disk_to_backend(pb::Session& session, const pb::Limits& asked, const config& node,
+                         const std::string& tenant) {
+  const auto own = node.tenants.find(tenant);
+  const bool is_set = asked.disk_bytes() > 0 || (own != node.tenants.end() && own->second.disk > 0);
+  if (session.backend() == "docker" && !is_set) session.mutable_limits()->clear_disk_bytes();
+}
+
 pb::Session plan_branch(const pb::Snapshot& source) {
   const pb::Session& parent = source.settings();
   pb::Session session;
-  session.set_backend(parent.backend());
   session.set_template_name(parent.template_name());
   session.set_template_digest(parent.template_digest());
   session.set_node(parent.node());

@@ -16,6 +16,10 @@ constexpr uint64_t longest_ms = uint64_t{36'500} * 86'400'000;
 result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Template& base,
                                  const config& node);
 
+/// Few engines can limit a container's disk, so there it has a limit only if one was set for it.
+void fit_disk_to_backend(pb::Session& session, const pb::Limits& asked, const config& node,
+                         const std::string& tenant);
+
 /// The same for a branch. It is nameless, and stays until it is removed.
 pb::Session plan_branch(const pb::Snapshot& source);
 
@@ -24,6 +28,7 @@ sandbox_plan plan_sandbox(const pb::SessionRecord& record);
 
 result<> check_command(const pb::Exec& request);
 result<> check_defaults(const pb::Defaults& defaults);
+result<> check_startup(const pb::ImportTemplate& request);
 
 /// A name as it is stored and compared: trimmed, and in lower case.
 std::string canonical_name(std::string_view typed);

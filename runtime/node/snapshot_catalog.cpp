@@ -96,10 +96,16 @@ const pb::SnapshotRecord* snapshot_catalog::head_of(const pb::SessionRecord& ses
 
 uint64_t snapshot_catalog::common_generation(const std::string& first,
                                              const std::string& second) const {
+  // Files that came from another backend have none of its generations.
+  const auto above = [this](const pb::SnapshotRecord* step) {
+    const pb::SnapshotRecord* parent = get(step->info().parent());
+    return parent != nullptr && backend_of(parent->sandbox()) == backend_of(step->sandbox())
+               ? parent
+               : nullptr;
+  };
   std::set<const pb::SnapshotRecord*> above_first;
-  for (const auto* step = get(first); step != nullptr; step = get(step->info().parent()))
-    above_first.insert(step);
-  for (const auto* step = get(second); step != nullptr; step = get(step->info().parent())) {
+  for (const auto* step = get(first); step != nullptr; step = above(step)) above_first.insert(step);
+  for (const auto* step = get(second); step != nullptr; step = above(step)) {
     if (above_first.contains(step)) return step->facts().generation();
   }
   return 0;

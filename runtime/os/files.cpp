@@ -8,7 +8,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <filesystem>
 #include <memory>
+
+#include "runtime/os/text.hpp"
 
 namespace space::os {
 
@@ -80,6 +83,20 @@ result<> replace_file(int folder, const std::string& name, std::string_view data
 result<> make_folder(int folder, const std::string& path, mode_t mode) {
   if (::mkdirat(folder, path.c_str(), mode) == 0 || errno == EEXIST) return {};
   return fail_errno("create ", path);
+}
+
+std::string find_program(const std::string& name) {
+  namespace fs = std::filesystem;
+  const char* given = std::getenv("PATH");
+  const std::string path =
+      concat(given != nullptr ? given : "", ":/usr/local/bin:/usr/sbin:/usr/bin");
+  for (const std::string_view folder : split(path, ":")) {
+    std::error_code missing;
+    const fs::path found = fs::canonical(fs::path(folder) / name, missing);
+    if (!missing && fs::is_regular_file(found, missing) && ::access(found.c_str(), X_OK) == 0)
+      return found;
+  }
+  return "";
 }
 
 bool exists(int folder, const std::string& path) {

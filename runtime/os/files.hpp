@@ -33,6 +33,10 @@ result<> replace_file(int folder, const std::string& name, std::string_view data
 /// Succeeds if the folder is already there.
 result<> make_folder(int folder, const std::string& path, mode_t mode = 0755);
 
+/// The canonical path, or nothing. A name with no slash is looked for along PATH and the usual
+/// folders.
+std::string find_program(const std::string& name);
+
 bool exists(int folder, const std::string& path);
 
 /// Sorted names, without "." and "..".

@@ -29,7 +29,8 @@ result<> send_mark(int fd, std::string_view mark, std::chrono::milliseconds pati
   return {};
 }
 
-result<std::string> skip_to_mark(int fd, std::string_view mark, std::chrono::milliseconds patience) {
+result<std::string> skip_to_mark(int fd, std::string_view mark,
+                                 std::chrono::milliseconds patience) {
   constexpr size_t max_kept = 64 << 10;
   const auto deadline = clock::now() + patience;
   std::string text;

@@ -76,18 +76,18 @@ std::vector<unique_fd> enclosure::take_from(const msghdr& message) {
   return descriptors;
 }
 
-result<unique_fd> listen_on(const std::string& name, int backlog) {
+result<unique_fd> listen_on(const std::string& name, int backlog, int type) {
   const unix_address where = SPACE_TRY(address_of(name));
   unique_fd listener =
-      SPACE_FD(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
+      SPACE_FD(::socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
   SPACE_SYS(::bind(listener.get(), where.get(), where.length), "bind ", name);
   SPACE_SYS(::listen(listener.get(), backlog), "listen on ", name);
   return listener;
 }
 
-result<unique_fd> connect_to(const std::string& name) {
+result<unique_fd> connect_to(const std::string& name, int type) {
   const unix_address where = SPACE_TRY(address_of(name));
-  unique_fd socket = SPACE_FD(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket");
+  unique_fd socket = SPACE_FD(::socket(AF_UNIX, type | SOCK_CLOEXEC, 0), "create a socket");
   const timeval patience{.tv_sec = 1};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
   SPACE_SYS(::connect(socket.get(), where.get(), where.length), "connect to ", name);
@@ -120,17 +120,23 @@ result<socket_pair> make_tcp_pair() {
   sockaddr_in place{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   auto* address = reinterpret_cast<sockaddr*>(&place);
   socklen_t size = sizeof place;
-  const auto listener = SPACE_FD(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
-  socket_pair ends{SPACE_FD(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket"), {}};
+  const auto listener =
+      SPACE_FD(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
+  socket_pair ends{SPACE_FD(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket"),
+                   {}};
   SPACE_SYS(::bind(listener.get(), address, size), "bind to loopback");
   SPACE_SYS(::listen(listener.get(), SOMAXCONN), "listen on loopback");
   SPACE_SYS(::getsockname(listener.get(), address, &size), "find a port");
   SPACE_SYS(::connect(ends.ours.get(), address, size), "connect over loopback");
   SPACE_SYS(::getsockname(ends.ours.get(), address, &size), "find a port");
   // Anyone on the host could have come first.
-  for (sockaddr_in peer{}; peer.sin_port != place.sin_port || peer.sin_addr.s_addr != place.sin_addr.s_addr;)
-    ends.theirs = SPACE_FD(::accept4(listener.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC), "accept over loopback");
-  for (const int end : {ends.ours.get(), ends.theirs.get()}) set_option(end, IPPROTO_TCP, TCP_NODELAY, 1);
+  for (sockaddr_in peer{};
+       peer.sin_port != place.sin_port || peer.sin_addr.s_addr != place.sin_addr.s_addr;)
+    ends.theirs =
+        SPACE_FD(::accept4(listener.get(), reinterpret_cast<sockaddr*>(&peer), &size, SOCK_CLOEXEC),
+                 "accept over loopback");
+  for (const int end : {ends.ours.get(), ends.theirs.get()})
+    set_option(end, IPPROTO_TCP, TCP_NODELAY, 1);
   return ends;
 }
 

@@ -13,10 +13,10 @@
 namespace space::os {
 
 /// Non-blocking.
-result<unique_fd> listen_on(const std::string& name, int backlog);
+result<unique_fd> listen_on(const std::string& name, int backlog, int type = SOCK_STREAM);
 
 /// Waits at most a second for room in the listener's backlog.
-result<unique_fd> connect_to(const std::string& name);
+result<unique_fd> connect_to(const std::string& name, int type = SOCK_STREAM);
 
 /// Who connected, or listened. The pid is 0 for a process outside our PID namespace.
 result<ucred> peer_of(int socket);

@@ -52,7 +52,8 @@ void tunnels::read(uint32_t stream) {
     carrier_.send(event_frame(stream, event));
   } else {
     if (open.events.on_read) open.events.on_read(enclosure::take_from(message));
-    carrier_.send(data_frame(stream, channel::input, bytes::copy_of({room.data(), static_cast<size_t>(count)})));
+    carrier_.send(data_frame(stream, channel::input,
+                             bytes::copy_of({room.data(), static_cast<size_t>(count)})));
   }
 }
 
@@ -64,7 +65,8 @@ void tunnels::write(uint32_t stream, tunnel& open) {
       open.output_has_ended = true;
     } else if (!open.output_has_ended) {
       const bytes rest = first.payload.after(open.written_of_first);
-      const ssize_t count = ::send(open.socket.get(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+      const ssize_t count =
+          ::send(open.socket.get(), rest.data(), rest.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
       if (count < 0 && errno != EAGAIN) {
         // What it wrote before it stopped reading is still passed on.
         open.outcome = fail_errno("write");
@@ -90,8 +92,10 @@ void tunnels::advance(poll_set& waits) {
     const auto current = next++;
     auto& [stream, open] = *current;
     write(stream, open);
-    if (open.unwritten.empty() && (open.is_closed || (open.input_has_ended && open.output_has_ended))) {
-      carrier_.send(close_frame(stream, open.outcome ? done_reply() : to_reply(open.outcome.error())));
+    if (open.unwritten.empty() &&
+        (open.is_closed || (open.input_has_ended && open.output_has_ended))) {
+      carrier_.send(
+          close_frame(stream, open.outcome ? done_reply() : to_reply(open.outcome.error())));
       end(open);
       open_.erase(current);
       continue;

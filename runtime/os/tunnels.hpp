@@ -28,6 +28,8 @@ class tunnels {
 
   void join(uint32_t stream, unique_fd socket, handlers events = {});
 
+  size_t size() const { return open_.size(); }
+
   /// False if the frame's stream is no tunnel.
   bool deliver(const frame& arrived);
 
@@ -40,9 +42,9 @@ class tunnels {
     handlers events;
     std::deque<frame> unwritten;
     size_t written_of_first = 0;
-    bool input_has_ended = false;   // The socket's.
+    bool input_has_ended = false;  // The socket's.
     bool output_has_ended = false;
-    bool is_closed = false;         // By the peer.
+    bool is_closed = false;  // By the peer.
     result<> outcome;
   };
 

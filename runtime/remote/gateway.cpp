@@ -213,7 +213,7 @@ class gateway::state : public std::enable_shared_from_this<state> {
     log::debug("accepted a remote client", {{"from", own.origin}, {"key", key.name()}});
     {
       const std::lock_guard lock(mutex_);
-      arrivals_.push_back({own.tenant, std::move(ends.theirs)});
+      arrivals_.push_back({own.tenant, key.may_share_kernel(), std::move(ends.theirs)});
     }
     on_arrival_();
 

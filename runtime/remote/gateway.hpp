@@ -15,6 +15,7 @@ class gateway {
  public:
   struct arrival {
     std::string tenant;
+    bool may_share_kernel;
     os::unique_fd socket;
   };
 

@@ -50,6 +50,7 @@ result<pb::ApiKey> plan_key(const pb::CreateKey& request) {
   key.set_id(id);
   key.set_name(name);
   key.set_tenant(tenant);
+  key.set_may_share_kernel(request.may_share_kernel());
   key.set_created_unix_ms(unix_ms_now());
   if (request.ttl_ms() > 0)
     key.set_expires_unix_ms(key.created_unix_ms() + static_cast<int64_t>(request.ttl_ms()));

@@ -16,10 +16,10 @@ class disk_image {
   /// Makes the file if it is missing. Waits until no other launcher uses it.
   static result<disk_image> open(int folder, const std::string& name, uint64_t headroom);
 
-  /// Detached, until the caller attaches it.
   /// For a filesystem that is already mounted, and is never resized.
   static result<disk_image> of_mount(os::unique_fd mount);
 
+  /// Detached, until the caller attaches it.
   int mount() const { return mount_.get(); }
 
   /// The filesystem's top folder.

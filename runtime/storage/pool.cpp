@@ -95,7 +95,9 @@ bool remove_small_tree(int parent, const std::string& name, allowance& left) {
 
 result<pool> pool::open(int state_folder, uint64_t headroom) {
   disk_image sessions = SPACE_TRY(open_image(state_folder, "pool.img", headroom));
-  return on(std::move(sessions), SPACE_TRY(open_image(state_folder, "templates.img", std::clamp(headroom / 4, gibibyte, 2 * gibibyte))));
+  return on(std::move(sessions),
+            SPACE_TRY(open_image(state_folder, "templates.img",
+                                 std::clamp(headroom / 4, gibibyte, 2 * gibibyte))));
 }
 
 result<pool> pool::on_mounts(os::unique_fd sessions, os::unique_fd templates) {
@@ -187,7 +189,8 @@ result<> pool::delete_snapshot(const std::string& snapshot) const {
 }
 
 result<> pool::delete_template(const std::string& digest) const {
-  for (const char* ending : {"", ".new"}) ::unlinkat(sessions_.root(), concat("disks/", digest, ending).c_str(), 0);
+  for (const char* ending : {"", ".new"})
+    ::unlinkat(sessions_.root(), concat("disks/", digest, ending).c_str(), 0);
   return delete_subvolume(templates(), digest);
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "messages/guest_contract.hpp"
 #include "runtime/archive/writer.hpp"
 
 namespace space {
@@ -10,14 +11,6 @@ namespace {
 using archive::entry_kind;
 
 constexpr std::array mount_points{"dev", "proc", "sys"};
-
-constexpr std::array<std::pair<const char*, std::string_view>, 3> files{{
-    {"etc/hostname", "space\n"},
-    {"etc/hosts",
-     "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
-     "127.0.1.1\tspace\n"},
-    {"etc/resolv.conf", "nameserver 127.0.0.53\n"},
-}};
 
 result<> write_fixtures(int root, archive::writer& out) {
   archive::folder_cursor folders(root, archive::links::stay_in_root);
@@ -30,7 +23,7 @@ result<> write_fixtures(int root, archive::writer& out) {
   if (!folders.open("etc")) {
     SPACE_TRY(out.add({.path = "etc", .kind = entry_kind::folder, .mode = 0755}));
   }
-  for (const auto& [path, text] : files) {
+  for (const auto& [path, text] : guest_contract::fixtures) {
     SPACE_TRY(out.add({.path = path, .size = text.size()}));
     SPACE_TRY(out.write(0, text));
   }

@@ -163,6 +163,11 @@ result<imported> unpack_template(const pb::ImportTemplate& request, int input_fd
   add_field(identity, "workdir", request.defaults().workdir());
   add_field(identity, "user", request.defaults().user());
 
+  if (request.has_startup()) {
+    add_field(identity, "start", request.startup().command());
+    add_field(identity, "ready", request.startup().ready());
+  }
+
   layer_stack layers(root_fd, max_bytes);
   const bool is_image = request.layers(0).whiteouts();
   for (int index = 0; index < request.layers_size(); ++index) {

@@ -20,43 +20,17 @@ using testing::HasSubstr;
 
 constexpr uint32_t command_stream = 2;  // The first offers connections.
 
-struct unused_backend : pooled_backend {
+struct no_templates : template_store {
   static failure unused() { return fail(code::UNSUPPORTED, "a sandbox actor has no need of this"); }
 
-  result<os::unique_fd> start(const sandbox_plan& /*plan*/) override { return unused(); }
-  result<os::unique_fd> connect(const std::string& /*id*/) override { return unused(); }
-  result<> set_limits(const std::string& /*id*/, const pb::Limits& /*limits*/) override {
+  result<pb::Template> unpack(const std::string& /*draft*/, const pb::UnpackTemplate& /*request*/,
+                              int /*input*/) override {
     return unused();
   }
-  result<> freeze(const std::string& /*id*/, bool /*frozen*/) override { return unused(); }
-  result<> stop(const std::string& /*id*/) override { return unused(); }
-  result<> destroy(const std::string& /*id*/) override { return unused(); }
-  result<inventory> list() override { return unused(); }
-  result<> commit() override { return unused(); }
-  result<pb::Activity> find_activity(const std::string& /*id*/) override { return unused(); }
-  result<pb::FileSurvey> survey(const std::string& /*id*/, uint64_t /*generation*/) override {
+  result<> publish(const std::string& /*draft*/, const std::string& /*digest*/) override {
     return unused();
   }
-  result<pb::SnapshotFacts> snapshot(const std::string& /*id*/, const std::string& /*snapshot*/,
-                                     snapshot_mode /*mode*/) override {
-    return unused();
-  }
-  result<> clone(const std::string& /*snapshot*/, const std::string& /*id*/) override {
-    return unused();
-  }
-  result<> refit(const std::string& /*snapshot*/, const sandbox_plan& /*plan*/) override {
-    return unused();
-  }
-  result<> delete_snapshot(const std::string& /*snapshot*/) override { return unused(); }
-  result<> read(const std::string& /*snapshot*/, pb::ReadFiles /*request*/,
-                int /*output*/) override {
-    return unused();
-  }
-  uint64_t cpu_time_us(const std::string& /*id*/) const override { return 0; }
-  pb::Usage measure(const std::string& /*id*/) const override { return {}; }
-  uint64_t oom_kills(const std::string& /*id*/) const override { return 0; }
-  uint64_t peak_memory(const std::string& /*id*/) const override { return 0; }
-  std::string describe() const override { return "none"; }
+  result<pb::StorageUse> measure_storage() override { return unused(); }
 };
 
 struct fake_guest {
@@ -129,10 +103,8 @@ struct hostile_guest : testing::Test {
   std::string path = concat(testing::TempDir(), "space-hostile-", ::getpid());
   bool has_folder = std::filesystem::create_directory(path);
   event_loop loop;
-  unused_backend unused;
-  backend_set sandboxes{unused};
-  launcher::handle no_launcher{::getpid(), {}};
-  storage::template_files templates{no_launcher};
+  backend_set sandboxes;
+  no_templates templates;
   std::unique_ptr<private_state> state = private_state::open(path, {}).value();
   services host{{}, loop, sandboxes, templates, *state};
   cluster_config actor_config;

@@ -102,8 +102,8 @@ command_result converse(const caf::scoped_actor& self, const session_actor& sess
 
 TEST_F(remote_node, AWholeLifecycleRunsFromAnotherProcess) {
   client local = client::connect("unix:" + socket).value();
-  ASSERT_EQ(message_of(import_template(local, "default", rootfs, {}, [](uint64_t, uint64_t) {})),
-            "");
+  ASSERT_EQ(
+      message_of(import_template(local, "default", rootfs, {}, {}, [](uint64_t, uint64_t) {})), "");
   cluster_config config;
   ASSERT_TRUE(config.present({access.ca_certificate(), access.certificate(), access.key()}));
   caf::actor_system system(config);

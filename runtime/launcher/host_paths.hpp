@@ -5,7 +5,9 @@
 namespace space::launcher {
 
 /// Paths on the host, settled as root at the start. What is missing is empty.
-struct machine_tools {
+struct host_paths {
+  std::string criu;
+  std::string docker_socket;
   std::string firecracker;
   std::string jailer;
   std::string qemu;

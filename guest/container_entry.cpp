@@ -1,0 +1,44 @@
+#include "guest/container_entry.hpp"
+
+#include <sys/stat.h>
+
+#include "messages/guest_contract.hpp"
+#include "runtime/os/confinement.hpp"
+#include "runtime/os/files.hpp"
+#include "runtime/os/socket.hpp"
+
+namespace space::guest {
+namespace {
+
+/// Docker lays empty files over the image's.
+void restore_fixtures() {
+  for (const auto& [path, text] : guest_contract::fixtures) {
+    const auto file =
+        os::open_at(AT_FDCWD, concat('/', path), O_WRONLY | O_NONBLOCK, 0, RESOLVE_NO_SYMLINKS);
+    struct stat status{};
+    if (file && ::fstat(file->get(), &status) == 0 && S_ISREG(status.st_mode) &&
+        status.st_size == 0)
+      std::ignore = os::write_all(file->get(), text);
+  }
+}
+
+result<> follow_orders(int door) {
+  os::confinement plan{
+      SPACE_TRY(os::receive_packet(door)).data, SPACE_TRY(os::receive_packet(door)).data, {}};
+  os::packet last = SPACE_TRY(os::receive_packet(door));
+  plan.filter = last.data;
+  restore_fixtures();
+  return os::become_guest(plan, std::move(last.descriptors.at(0)), {});
+}
+
+}  // namespace
+
+result<> enter_container() {
+  const auto connected = SPACE_TRY(os::connect_to(guest_contract::door_path, SOCK_SEQPACKET));
+  const auto door =
+      SPACE_FD(::fcntl(connected.get(), F_DUPFD_CLOEXEC, os::first_reserved_fd), "copy a socket");
+  const result<> entered = follow_orders(door.get());
+  return os::send_packet(door.get(), entered.error().message).and_then([&] { return entered; });
+}
+
+}  // namespace space::guest

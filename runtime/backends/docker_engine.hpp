@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <mutex>
+#include <nlohmann/json_fwd.hpp>
+
+#include "runtime/os/fd.hpp"
+
+namespace space::docker {
+
+using nlohmann::json;
+
+/// The Engine API of Docker, or Podman's likeness of it. Any thread may call, and calls block.
+class engine {
+ public:
+  using dialer = std::function<result<os::unique_fd>()>;
+
+  engine(std::string socket_path, dialer dial);
+
+  /// What the engine does not have is NOT_FOUND, and an engine that cannot be used UNSUPPORTED.
+  result<json> get(const std::string& path);
+  result<json> post(const std::string& path);
+  result<json> post(const std::string& path, const json& body);
+
+  /// Succeeds if it is already gone.
+  result<> remove(const std::string& path);
+
+  result<> upload(const std::string& path, int tar);
+  result<> download(const std::string& path, int output);
+
+  /// Agrees on a version if that is still to be done. Returns such as "Docker 20.10.24, API 1.41".
+  result<std::string> introduce(std::chrono::seconds patience = std::chrono::seconds(20));
+
+ private:
+  struct exchange;
+  result<json> perform(exchange& call);
+  result<json> perform_versioned(exchange call);
+
+  const std::string socket_path_;
+  const dialer dial_;
+  std::mutex mutex_;
+  std::string version_;  // Empty until it is agreed, and again once the engine has been away.
+  std::string name_;
+};
+
+/// Empty or zero where the answer has no such thing.
+std::string text_at(const json& answer, const char* pointer);
+int64_t number_at(const json& answer, const char* pointer);
+
+/// The query that lists what has this label.
+std::string with_label(const std::string& label);
+
+}  // namespace space::docker

@@ -1,0 +1,146 @@
+#include "runtime/backends/docker_store.hpp"
+
+#include <future>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "runtime/backends/backend_set.hpp"
+#include "runtime/os/socket.hpp"
+#include "runtime/os/text.hpp"
+
+namespace space::docker {
+namespace {
+
+constexpr const char* node_label = "space.node";
+constexpr const char* sandbox_label = "space.sandbox";
+
+}  // namespace
+
+result<> store::create(const std::string& id, const std::string& tag, const json& more) {
+  json request{{"Image", image(tag)},
+               {"Entrypoint", {"/none"}},
+               {"Hostname", "space"},
+               {"User", "0:0"},
+               {"WorkingDir", "/"},
+               {"NetworkDisabled", true},
+               {"StopSignal", "SIGKILL"},
+               {"Labels", {{node_label, doors.node()}, {sandbox_label, id}}},
+               {"HostConfig",
+                {{"NetworkMode", "none"},
+                 {"IpcMode", "private"},
+                 {"Init", false},
+                 {"LogConfig", {{"Type", "none"}}},
+                 {"CapDrop", {"ALL"}}}}};
+  request.merge_patch(more);
+  SPACE_TRY(api.post(concat("/containers/create?name=space-", doors.node(), '-', id), request));
+  return {};
+}
+
+result<> store::remove_container(const std::string& id) {
+  SPACE_TRY(api.remove(container(id) + "?force=true&v=true"));
+  doors.remove(id);
+  return {};
+}
+
+result<> store::with_container(const std::function<result<>(const std::string&)>& work) {
+  const std::string id = new_sandbox_id("docker");
+  result<> done = work(id);
+  std::ignore = remove_container(id);  // Or else the next start will.
+  return done;
+}
+
+result<bool> store::has_image(const std::string& tag) {
+  const auto found = api.get(concat("/images/", image(tag), "/json"));
+  if (!found && found.error().code != code::NOT_FOUND) return failure(found.error());
+  return found.has_value();
+}
+
+result<> store::commit(const std::string& id, const std::string& tag) {
+  constexpr size_t max_layers = 64;  // Each branch or rollback adds one, and overlay2 takes 125.
+  const std::string made =
+      text_at(SPACE_TRY(api.post(concat("/commit?pause=true&container=space-", doors.node(), '-',
+                                        id, "&repo=", repository(), "&tag=", tag),
+                                 json::object())),
+              "/Id");
+  json details = SPACE_TRY(api.get(concat("/images/", image(tag), "/json")));
+  if (details.is_object() && details["RootFS"]["Layers"].size() > max_layers) {
+    SPACE_TRY(with_container([&](const std::string& source) -> result<> {
+      SPACE_TRY(create(source, tag, json::object()));
+      return import_image(
+          tag, [&](int output) { return api.download(container(source) + "/export", output); });
+    }));
+    std::ignore = api.remove("/images/" + made);
+  }
+  ::sync();  // The engine does not, and only root could name its filesystem.
+  return {};
+}
+
+result<> store::rename_image(const std::string& from, const std::string& to) {
+  if (!SPACE_TRY(has_image(to)))
+    SPACE_TRY(api.post(concat("/images/", image(from), "/tag?repo=", repository(), "&tag=", to)));
+  SPACE_TRY(remove_image(from));
+  ::sync();
+  return {};
+}
+
+// With `force`, Podman would remove the containers that use it too. So one that is in use stays,
+// until the next start finds it.
+result<> store::remove_image(const std::string& tag) {
+  const bool is_podman = SPACE_TRY(api.introduce()).starts_with("Podman");
+  return api.remove(concat("/images/", image(tag), is_podman ? "" : "?force=true"));
+}
+
+result<> store::import_image(const std::string& tag, const std::function<result<>(int)>& produce) {
+  // An engine may take a stream that broke off for whole, so the name comes last.
+  const std::string draft = tag_of_template(random_hex(16));
+  os::socket_pair tar = SPACE_TRY(os::make_socket_pair(SOCK_STREAM));
+  auto producing = std::async(std::launch::async, [&produce, output = std::move(tar.theirs)] {
+    result<> produced = produce(output.get());
+    ::shutdown(output.get(), SHUT_WR);
+    return produced;
+  });
+  result<> done =
+      api.upload(concat("/images/create?fromSrc=-&repo=", image(draft)), tar.ours.get());
+  tar.ours.reset();
+  if (const result<> produced = producing.get();
+      !produced && (done || done.error().code != code::UNSUPPORTED))
+    done = produced;
+  if (done)
+    done = api.post(concat("/images/", image(draft), "/tag?repo=", repository(), "&tag=", tag))
+               .map([](const auto&) {});
+  std::ignore = remove_image(draft);
+  return done;
+}
+
+result<> store::export_image(const std::string& tag, int output) {
+  return with_container([&](const std::string& id) -> result<> {
+    SPACE_TRY(create(id, tag, json::object()));
+    return api.download(container(id) + "/export", output);
+  });
+}
+
+result<inventory> store::list() {
+  SPACE_TRY(api.introduce(std::chrono::seconds(2)));  // The daemon's start waits for this.
+  const auto with_doors = SPACE_TRY(doors.list());
+  std::set<std::string> ids(with_doors.begin(), with_doors.end());
+  for (const json& each : SPACE_TRY(api.get("/containers/json?all=true&" +
+                                            with_label(concat(node_label, '=', doors.node())))))
+    ids.insert(text_at(each, "/Labels/space.sandbox"));
+  std::erase_if(ids,
+                [](const std::string& id) { return !is_hex(id) || backend_of(id) != "docker"; });
+  inventory found{{ids.begin(), ids.end()}};
+  std::set<std::string> tags;
+  for (const json& each : SPACE_TRY(api.get("/images/json"))) {
+    for (const json& name : each.is_object() ? each.value("RepoTags", json()) : json()) {
+      if (name.is_string() && name.get<std::string>().starts_with(image("")))
+        tags.insert(name.get<std::string>().substr(image("").size()));
+    }
+  }
+  for (const std::string& tag : tags) {
+    if (tag.starts_with(snapshot_prefix)) found.snapshots.push_back(tag);
+    if (tag.starts_with("t-")) found.templates.push_back(tag.substr(2));
+  }
+  return found;
+}
+
+}  // namespace space::docker

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "runtime/backends/backend.hpp"
+#include "runtime/backends/docker_doorways.hpp"
+#include "runtime/backends/docker_engine.hpp"
+
+namespace space::docker {
+
+/// A node's containers and images in an engine. Each image is a tag of one repository:
+///
+///     t-DIGEST     a template
+///     snap-ID      a snapshot
+///     empty        for space-files
+///
+/// Any thread may call, and calls block.
+class store {
+ public:
+  store(std::string socket_path, engine::dialer dial, doorways ways)
+      : api(std::move(socket_path), std::move(dial)), doors(std::move(ways)) {}
+
+  static std::string tag_of_template(const std::string& digest) {
+    return "t-" + stored_name_of(digest);
+  }
+
+  /// The path in the API.
+  std::string container(const std::string& id) const {
+    return concat("/containers/space-", doors.node(), '-', id);
+  }
+
+  /// Makes a container with no network, which sees its doorway. `more` is merged into the request.
+  result<> create(const std::string& id, const std::string& tag, const json& more);
+  result<> remove_container(const std::string& id);
+
+  /// For a container that is gone when `work` returns.
+  result<> with_container(const std::function<result<>(const std::string& id)>& work);
+
+  result<bool> has_image(const std::string& tag);
+  result<> commit(const std::string& id, const std::string& tag);
+  result<> rename_image(const std::string& from, const std::string& to);
+  result<> remove_image(const std::string& tag);
+
+  /// `produce` writes a tar stream, on another thread.
+  result<> import_image(const std::string& tag, const std::function<result<>(int socket)>& produce);
+  result<> export_image(const std::string& tag, int output);
+
+  result<inventory> list();
+
+  engine api;
+  const doorways doors;
+
+ private:
+  std::string repository() const { return "localhost/space-" + doors.node(); }
+  std::string image(const std::string& tag) const { return concat(repository(), ':', tag); }
+};
+
+}  // namespace space::docker
