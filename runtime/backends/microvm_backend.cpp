@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "messages/machine_contract.hpp"
+#include "runtime/backends/backend_set.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/text.hpp"

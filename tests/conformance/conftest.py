@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from harness import images, wire
+from harness import images, machines, wire
 from harness.authority import Authority
 from harness.disk import Disk
 from harness.network import Internet, Network
 from harness.node import Node
 from harness.terminal import Terminal
 
-BINARIES = ["space", "spaced", "space-admin", "space-guest"]
+BINARIES = ["space", "spaced", "space-admin", "space-guest", "space-machine", "space-files"]
 NODES = pytest.StashKey[list]()
 
 
@@ -26,13 +26,28 @@ def pytest_addoption(parser):
     parser.addoption("--rootfs", type=Path, help="a tarball from `make-template default`")
     parser.addoption("--dev-rootfs", type=Path, help="a tarball from this folder's recipe")
     parser.addoption("--agent", type=Path, help="an npm prefix with Claude Code in it")
+    parser.addoption("--guest-kernel", type=Path, help="an unpacked kernel for the microVMs")
+    parser.addoption("--kvm", action="store_true", help="/dev/kvm works, so do not emulate")
+    parser.addoption("--criu", type=Path, help="a CRIU that works on this kernel")
 
 
 def pytest_runtest_setup(item):
     if os.geteuid() != 0:
         pytest.skip("spaced needs root")
-    if item.get_closest_marker("native") and item.config.option.backend != "native":
+    options = item.config.option
+    if item.get_closest_marker("native") and options.backend != "native":
         pytest.skip("needs --backend native")
+    for marker in item.iter_markers("only_on"):
+        if options.backend not in marker.args:
+            pytest.skip(f"needs --backend {' or '.join(marker.args)}")
+    for marker in item.iter_markers("not_on"):
+        if options.backend in marker.args:
+            pytest.skip(f"{options.backend}: {marker.kwargs['reason']}")
+    if item.get_closest_marker("processes"):
+        if options.backend == "docker":
+            pytest.skip("docker: its snapshots hold files only")
+        if options.backend == "native" and not options.criu:
+            pytest.skip("needs --criu")
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -68,9 +83,29 @@ def authority(public_folder):
 
 
 @pytest.fixture(scope="session")
-def running_node(public_folder, binaries, authority, pytestconfig):
+def guest_image(public_folder, binaries, pytestconfig):
+    kernel = pytestconfig.option.guest_kernel or pytest.skip("needs --guest-kernel")
+    return machines.make_image(binaries, kernel, public_folder / "guest-image")
+
+
+@pytest.fixture(scope="session")
+def settings_for(request, pytestconfig):
+    """The config that a node needs for a backend. It uses nothing that the host has installed."""
+    options = pytestconfig.option
+
+    def settings(backend):
+        if backend in machines.NAMES:
+            return machines.settings(backend, request.getfixturevalue("guest_image"), options)
+        return {"native.criu": str(options.criu or "/nowhere")}
+
+    return settings
+
+
+@pytest.fixture(scope="session")
+def running_node(public_folder, binaries, authority, settings_for, pytestconfig):
     @contextlib.contextmanager
     def run(config, rootfs=None, disk=None):
+        config = {"microvm.image": "/nowhere"} | settings_for(pytestconfig.option.backend) | config
         folder = Path(tempfile.mkdtemp(prefix="node-", dir=public_folder))
         folder.chmod(0o755)
         node = Node(folder, binaries, pytestconfig.option.backend, config, authority, disk)

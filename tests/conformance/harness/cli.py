@@ -45,7 +45,7 @@ class Cli:
 
     def start(self, *args, program="space", env=None, **popen):
         """Starts a client with pipes. It ends with the test at the latest."""
-        if args[:1] in (("run",), ("create",)) and "--backend" not in args:
+        if args[:1] in (("run",), ("create",), ("import",)) and "--backend" not in args:
             args = (args[0], "--backend", self.node.backend, *args[1:])
         process = subprocess.Popen(
             [self.node.bin / program, *args],
