@@ -61,6 +61,9 @@ agent_folder() {
   cached "claude-code-$version" npm_install "@anthropic-ai/claude-code@$version"
 }
 
+# The program is `criu` in it.
+criu_folder() { cached "criu-$(digest_of "$repository/config/get-criu")" "$repository/config/get-criu"; }
+
 kernel_folder() { cached kernel unpack_package linux-image-cloud-amd64; }
 
 pip_install() {

@@ -89,6 +89,7 @@ failure microvm_backend::with_last_words(const std::string& id, error cause) con
   if (const std::string said = console ? console->read() : "";
       cause.message.find(said) == std::string::npos)
     cause.message += concat(" (", said, ')');
+  if (cause.code == code::INTERRUPTED) cause.code = code::INTERNAL;  // Or the client would retry.
   return failure(std::move(cause));
 }
 

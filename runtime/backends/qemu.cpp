@@ -44,7 +44,8 @@ class monitor {
 };
 
 // RAM is a private mapping of the volume's `memory`, which the launcher brings up to date. QEMU
-// itself saves only the devices, by the two commands that it has for Xen, which need no Xen.
+// itself saves only the devices, by a command that it has for Xen, which needs no Xen. That writes
+// an ordinary migration stream, which the launcher hands to the next QEMU as descriptor 3.
 class qemu : public vmm {
  public:
   std::vector<std::string> arguments(const machine_plan& plan) const override {
@@ -56,12 +57,13 @@ class qemu : public vmm {
     add("-machine",
         "microvm,memory-backend=ram,rtc=on,pit=on,pic=on,acpi=on,dump-guest-core=off,mem-merge="
         "off");
+    add("-machine", "suppress-vmdesc=on");
     add("-accel", shape.is_emulated() ? "tcg,tb-size=128" : "kvm");
     add("-cpu", shape.is_emulated() ? "max,-la57,-erms,-fsrm" : "host,-vmx,-svm");
     add("-smp", shape.cpus());
     add("-m", shape.memory_bytes() / mebibyte);
-    add("-object", "memory-backend-file,id=ram,mem-path=/memory,share=off,reserve=off,size=",
-        shape.memory_bytes());
+    add("-object",
+        "memory-backend-file,id=ram,mem-path=/memory,share=off,size=", shape.memory_bytes());
     add("-global", "migration.send-configuration=off");
     add("-global", "virtio-mmio.force-legacy=off");
     add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
@@ -83,16 +85,15 @@ class qemu : public vmm {
       add("-chardev", "socket,server=on,wait=off,id=", name, ",path=/", name, ".sock");
       add("-device", "virtserialport,chardev=", name, ",nr=", number);
     }
+    if (plan.restores) add("-incoming", "fd:3");
     return all;
   }
 
   // QEMU 7.2 opens the file for writing, so no two may have the same one.
   bool can_share_memory() const override { return false; }
 
-  result<> start(const vmm_door& door, const machine_plan& plan) const override {
-    const monitor control = SPACE_TRY(monitor::open(door));
-    if (plan.restores) SPACE_TRY(control.run("xen-load-devices-state", {{"filename", "/state"}}));
-    return control.run("cont");
+  result<> start(const vmm_door& door, const machine_plan& /*plan*/) const override {
+    return resume(door);
   }
 
   result<> save(const vmm_door& door) const override {

@@ -27,6 +27,10 @@ failure exec_command(const jailed_command& command, const std::vector<std::strin
   ::dup2(null.get(), STDIN_FILENO);
   for (const int target : {STDOUT_FILENO, STDERR_FILENO}) ::dup2(command.console, target);
   ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+  if (command.input != nullptr) {
+    ::close(STDERR_FILENO + 1);
+    ::open(command.input, O_RDONLY);
+  }
   for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP})
     std::ignore = std::signal(signal, SIG_DFL);
   ::setsid();

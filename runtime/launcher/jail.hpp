@@ -33,6 +33,7 @@ struct jailed_command {
   uid_t user;
   std::vector<os::unique_fd> cgroup_doors;
   int console = -1;             // For its output.
+  const char* input = nullptr;  // A file of the jail, to be open as descriptor 3.
   bool reads_any_file = false;  // Of the jail, whoever owns it.
 };
 

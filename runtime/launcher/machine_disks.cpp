@@ -33,6 +33,7 @@ result<> fill_by_tool(const host& here, const std::string& path, const std::stri
       first_id_of(here.first_id, file_work_range),
       {},
       words.write.get(),
+      nullptr,
       true};
   SPACE_SYS(::chown(path.c_str(), command.user, command.user), "hand over ", path);
   SPACE_TRY(contents.add(path, "output", true));

@@ -80,6 +80,7 @@ result<> start_machine(const host& here, const std::string& id, const pb::StartM
   if (request.is_firecracker()) {
     SPACE_TRY(start_under_jailer(here, command, contents));
   } else {
+    if (!request.has_boots_as()) command.input = machine_file::state;
     command.argv.insert(command.argv.begin(), here.paths.qemu);
     SPACE_TRY(start_in_jail(here, command, std::move(contents)));
   }

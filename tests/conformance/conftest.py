@@ -1,6 +1,7 @@
 """Options and fixtures. docs/testing.md describes them."""
 
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import images, machines, wire
+from harness import engine, images, machines, wire
 from harness.authority import Authority
 from harness.disk import Disk
 from harness.network import Internet, Network
@@ -23,6 +24,7 @@ def pytest_addoption(parser):
     built = Path(__file__).parents[2] / "build/bin"
     parser.addoption("--bin", type=Path, default=built, help="the folder of the binaries")
     parser.addoption("--backend", default="native", help="the backend of every session")
+    parser.addoption("--engine", default="docker", choices=engine.PROGRAMS, help="for that backend")
     parser.addoption("--rootfs", type=Path, help="a tarball from `make-template default`")
     parser.addoption("--dev-rootfs", type=Path, help="a tarball from this folder's recipe")
     parser.addoption("--agent", type=Path, help="an npm prefix with Claude Code in it")
@@ -89,13 +91,31 @@ def guest_image(public_folder, binaries, pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def settings_for(request, pytestconfig):
+def engine_of(public_folder):
+    """Starts "docker" or "podman" on first use."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def started(kind):
+            if not Disk.is_private():
+                pytest.skip("needs the namespaces of tests/isolated")
+            if not engine.PROGRAMS[kind].exists():
+                pytest.skip(f"needs {engine.PROGRAMS[kind]}")
+            return stack.enter_context(contextlib.closing(engine.Engine(kind, public_folder)))
+
+        yield started
+
+
+@pytest.fixture(scope="session")
+def settings_for(request, engine_of, pytestconfig):
     """The config that a node needs for a backend. It uses nothing that the host has installed."""
     options = pytestconfig.option
 
     def settings(backend):
         if backend in machines.NAMES:
             return machines.settings(backend, request.getfixturevalue("guest_image"), options)
+        if backend == "docker":
+            return {"docker.socket": str(engine_of(options.engine).socket), "warm_pool.max": 2}
         return {"native.criu": str(options.criu or "/nowhere")}
 
     return settings
