@@ -44,8 +44,14 @@ class pool_slot : public actor_state {
 
   /// Ready means that the guest has said hello, and so waits for its first command.
   task<pb::Done> ready() {
-    co_await starting_.take_turn();
-    SPACE_CO_CHECK(sandbox_);
+    {
+      const auto turn = co_await starting_.take_turn();
+      SPACE_CO_CHECK(sandbox_);
+      auto work = [&host = host, sandbox = *sandbox_] { return host.starter->rehearse(*sandbox); };
+      if (has_own_kernel(kind_.backend) && !is_claimed_) {
+        SPACE_CO_CHECK(co_await run_on(host.slow_starts, work));
+      }
+    }
     channel_.emplace(host.loop, (*sandbox_)->channel.get());
     auto wait = [this](std::coroutine_handle<> self) { channel_->when_readable(inside(self)); };
     co_await suspend(wait);
@@ -54,6 +60,7 @@ class pool_slot : public actor_state {
   }
 
   task<shared_sandbox> hand_over() {
+    is_claimed_ = true;
     co_await starting_.take_turn();
     channel_.reset();
     quit();
@@ -62,6 +69,7 @@ class pool_slot : public actor_state {
 
   slot_kind kind_;
   turnstile starting_{*this};
+  bool is_claimed_ = false;
   result<shared_sandbox> sandbox_;
   std::optional<event_loop::watcher> channel_;
 };

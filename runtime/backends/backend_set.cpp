@@ -34,8 +34,8 @@ pb::Usage backend_set::measure_all() const {
 }
 
 result<> backend_set::delete_template(const std::string& digest) const {
-  SPACE_TRY(named("native").delete_template(digest));
-  return named("docker").delete_template(digest);
+  for (const char* name : backend_names) SPACE_TRY(named(name).delete_template(digest));
+  return {};
 }
 
 }  // namespace space

@@ -41,7 +41,6 @@ result<> boot(const os::unique_fd& api, const machine_plan& plan) {
                   {"initrd_path", "/image/initrd"},
                   {"boot_args", concat(kernel_arguments, " reboot=k")}}));
   for (const std::string disk : {"template", "disk", "second"}) {
-    if (disk == "second" && !plan.has_second_disk) continue;
     SPACE_TRY(call(api, "PUT", "/drives/" + disk,
                    {{"drive_id", disk},
                     {"path_on_host", '/' + disk},
@@ -61,13 +60,10 @@ class firecracker : public vmm {
     return {"--api-sock", "/control.sock", "--level", "Error"};
   }
 
-  bool can_share_memory() const override { return true; }
-
   result<> start(const vmm_door& door, const machine_plan& plan) const override {
     const os::unique_fd api = SPACE_TRY(door.connect(pb::CONTROL));
     if (!plan.restores) return boot(api, plan);
-    const json memory{{"backend_type", "File"},
-                      {"backend_path", plan.maps_shared_memory ? "/shared" : "/memory"}};
+    const json memory{{"backend_type", "File"}, {"backend_path", "/shared"}};
     return call(api, "PUT", "/snapshot/load",
                 {{"snapshot_path", "/state"},
                  {"mem_backend", memory},

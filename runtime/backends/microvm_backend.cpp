@@ -100,19 +100,49 @@ result<> microvm_backend::launch(sandbox_plan plan, const std::string& second_di
     plan.cloned_from = plan.processes_from;
   }
   if (!plan.cloned_from.empty()) SPACE_TRY(outer_.clone(plan.cloned_from, plan.id));
-  const bool restores = !plan.processes_from.empty();
-  const machine_plan wanted{restores ? SPACE_TRY(shape_of(plan.id)) : shape_for(plan.limits),
-                            restores, restores && vmm_->can_share_memory(), !second_disk.empty()};
+  pb::StartMachine order;
+  if (!plan.processes_from.empty()) {
+    order.set_shared_memory(subvolume_of(plan.processes_from));
+    return start_vmm(plan, SPACE_TRY(shape_of(plan.id)), order);
+  }
+  *order.mutable_boots_as() = shape_for(plan.limits);
+  order.set_shared_memory(subvolume_of(SPACE_TRY(blank_for(plan))));
+  if (!plan.has_files) order.set_new_disk_bytes(disk_size_for(plan.limits));
+  order.set_second_disk(subvolume_of(second_disk));
+  return start_vmm(plan, order.boots_as(), order);
+}
+
+result<std::string> microvm_backend::blank_for(sandbox_plan plan) {
+  const pb::MachineShape shape = shape_for(plan.limits);
+  return blanks_.find_or_make(
+      plan.template_digest, shape.SerializeAsString(),
+      [&](const std::string& snapshot) -> result<> {
+        plan.id = new_sandbox_id(settings_.name);
+        pb::StartMachine order;
+        *order.mutable_boots_as() = shape;
+        order.set_new_disk_bytes(gibibyte);
+        pb::MachineRequest greeting;
+        greeting.set_set_clock(unix_ms_now());
+        result<> made = start_vmm(plan, shape, order)
+                            .and_then([&] { return call(plan.id, greeting); })
+                            .and_then([&](const auto&) {
+                              return save(plan.id, {snapshot, snapshot_mode::processes_and_halt});
+                            });
+        if (!made) made = within(with_last_words(plan.id, made.error()).value(), "boot a machine");
+        std::ignore = destroy(plan.id);
+        return made;
+      });
+}
+
+result<> microvm_backend::start_vmm(const sandbox_plan& plan, const pb::MachineShape& shape,
+                                    const pb::StartMachine& files) {
+  const machine_plan wanted{shape, !files.shared_memory().empty()};
   pb::LauncherRequest request;
-  pb::StartMachine& order = *request.mutable_start_machine();
+  pb::StartMachine& order = *request.mutable_start_machine() = files;
   order.set_is_firecracker(settings_.name == "firecracker");
   for (std::string& word : vmm_->arguments(wanted)) order.add_arguments(std::move(word));
   order.set_template_digest(stored_name_of(plan.template_digest));
-  *order.mutable_limits() = limits_of_vmm(wanted.shape, plan.limits);
-  if (!restores) *order.mutable_boots_as() = wanted.shape;
-  if (!plan.has_files) order.set_new_disk_bytes(disk_size_for(plan.limits));
-  order.set_second_disk(subvolume_of(second_disk));
-  if (wanted.maps_shared_memory) order.set_shared_memory(subvolume_of(plan.cloned_from));
+  *order.mutable_limits() = limits_of_vmm(shape, plan.limits);
 
   os::pipe_ends console = SPACE_TRY(os::make_pipe());
   for (const int end : {console.read.get(), console.write.get()})
@@ -288,34 +318,40 @@ result<> microvm_backend::destroy(const std::string& id) {
 
 // ---- Snapshots ----
 
+result<> microvm_backend::save(const std::string& id, const snapshot_plan& plan) {
+  if (saves_processes(plan.mode)) {
+    hang_up(id, false);
+    SPACE_TRY(vmm_->save(door_to(id)));
+  }
+  return outer_.snapshot(id, {plan.snapshot}).map([](const auto&) {});
+}
+
 // The volume has the saved processes of a machine that does not run.
 result<pb::SnapshotFacts> microvm_backend::snapshot(const std::string& id,
                                                     const snapshot_plan& plan) {
-  const auto take = [&]() -> result<> {
-    if (saves_processes(plan.mode)) {
-      hang_up(id, false);
-      SPACE_TRY(vmm_->save(door_to(id)));
-    }
-    return outer_.snapshot(id, {plan.snapshot}).map([](const auto&) {});
-  };
   const auto frozen = call(id, freezing(true));
   // Then nobody can tell its generation.
   if (!frozen && has_ended(frozen.error()) && !saves_processes(plan.mode))
-    return take().map([] { return pb::SnapshotFacts(); });
+    return save(id, plan).map([] { return pb::SnapshotFacts(); });
   const bool was_frozen = SPACE_TRY(frozen).was_frozen();
   auto taken = call(id, syncing()).and_then([&](const pb::MachineReply& synced) {
-    return take().map([&] { return synced.facts(); });
+    return save(id, plan).map([&] { return synced.facts(); });
   });
   if (taken && plan.mode == snapshot_mode::processes_and_halt) return taken;
   SPACE_TRY(freeze(id, was_frozen));
   return taken;
 }
 
+result<> microvm_backend::delete_template(const std::string& digest) {
+  for (const std::string& blank : blanks_.forget(digest)) SPACE_TRY(outer_.delete_snapshot(blank));
+  return {};
+}
+
 // By a machine of its own, on copies of the disks.
 result<> microvm_backend::read(const std::string& snapshot, pb::ReadFiles request, int output) {
-  if (request.form() == pb::ReadSnapshot::TEMPLATE) return outer_.read(snapshot, request, output);
-  sandbox_plan plan{new_sandbox_id(settings_.name), request.template_digest()};
-  plan.limits.set_memory_bytes(gibibyte);
+  if (request.form() == pb::ReadSnapshot::TEMPLATE) return outer_.read("", request, output);
+  sandbox_plan plan{new_sandbox_id(settings_.name), request.template_digest(),
+                    settings_.usual_limits};
   plan.has_files = true;
   plan.cloned_from = snapshot;
   result<> done = [&]() -> result<> {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/backends/machine_link.hpp"
+#include "runtime/backends/model_snapshots.hpp"
 #include "runtime/backends/native_backend.hpp"
 
 namespace space {
@@ -35,9 +36,7 @@ class microvm_backend : public backend {
     return outer_.delete_snapshot(snapshot);
   }
   result<> read(const std::string& snapshot, pb::ReadFiles request, int output) override;
-  result<> delete_template(const std::string& digest) override {
-    return outer_.delete_template(digest);
-  }
+  result<> delete_template(const std::string& digest) override;
   std::string why_lost(const std::string& id) override;
   std::string describe() override;
 
@@ -59,6 +58,12 @@ class microvm_backend : public backend {
   };
 
   result<> launch(sandbox_plan plan, const std::string& second_disk = "");
+  result<> start_vmm(const sandbox_plan& plan, const pb::MachineShape& shape,
+                     const pb::StartMachine& files);
+  result<> save(const std::string& id, const snapshot_plan& plan);
+
+  /// A snapshot of a machine that has booted but not yet looked at its disks, and so fits any.
+  result<std::string> blank_for(sandbox_plan plan);
   pb::MachineShape shape_for(const pb::Limits& limits) const;
   result<pb::MachineShape> shape_of(const std::string& id);
   result<> wake(const sandbox_plan& plan);
@@ -74,6 +79,7 @@ class microvm_backend : public backend {
   native_backend& outer_;
   std::unique_ptr<vmm> vmm_;
   const settings settings_;
+  model_snapshots blanks_;
 
   mutable std::mutex mutex_;
   std::map<std::string, machine> machines_;

@@ -1,5 +1,6 @@
 // QEMU's microvm, driven through QMP.
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "messages/machine_contract.hpp"
 #include "runtime/backends/vmm.hpp"
@@ -12,6 +13,25 @@ namespace {
 
 using namespace std::chrono_literals;
 using nlohmann::json;
+
+uint64_t ticks() {
+#ifdef __x86_64__
+  return __builtin_ia32_rdtsc();
+#else
+  return std::chrono::steady_clock::now().time_since_epoch().count();
+#endif
+}
+
+/// An emulated kernel must be told. It would measure this itself, and on a busy host fail and hang.
+uint64_t time_stamp_khz() {
+  static const uint64_t measured = [] {
+    const auto began = std::chrono::steady_clock::now();
+    const uint64_t first = ticks();
+    std::this_thread::sleep_for(100ms);
+    return (ticks() - first) * 1000 / ((std::chrono::steady_clock::now() - began) / 1us);
+  }();
+  return measured;
+}
 
 class monitor {
  public:
@@ -46,6 +66,7 @@ class monitor {
 // RAM is a private mapping of the volume's `memory`, which the launcher brings up to date. QEMU
 // itself saves only the devices, by a command that it has for Xen, which needs no Xen. That writes
 // an ordinary migration stream, which the launcher hands to the next QEMU as descriptor 3.
+// QEMU 7.2 opens the file of its RAM for writing, so it cannot be given `shared`.
 class qemu : public vmm {
  public:
   std::vector<std::string> arguments(const machine_plan& plan) const override {
@@ -72,9 +93,9 @@ class qemu : public vmm {
     add("-qmp", "unix:/control.sock,server=on,wait=off");
     add("-kernel", "/image/vmlinux");
     add("-initrd", "/image/initrd");
-    add("-append", kernel_arguments, " reboot=t");
+    add("-append", kernel_arguments, " reboot=t",
+        shape.is_emulated() ? concat(" tsc=reliable tsc_early_khz=", time_stamp_khz()) : "");
     for (const std::string_view disk : {"template", "disk", "second"}) {
-      if (disk == "second" && !plan.has_second_disk) continue;
       add("-drive", "if=none,format=raw,file.locking=off,id=", disk, ",file=/", disk,
           disk == "template" ? ",readonly=on" : ",discard=unmap");
       add("-device", "virtio-blk-device,drive=", disk);
@@ -88,9 +109,6 @@ class qemu : public vmm {
     if (plan.restores) add("-incoming", "fd:3");
     return all;
   }
-
-  // QEMU 7.2 opens the file for writing, so no two may have the same one.
-  bool can_share_memory() const override { return false; }
 
   result<> start(const vmm_door& door, const machine_plan& /*plan*/) const override {
     return resume(door);

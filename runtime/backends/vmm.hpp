@@ -10,9 +10,7 @@ namespace space {
 
 struct machine_plan {
   pb::MachineShape shape;
-  bool restores = false;
-  bool maps_shared_memory = false;  // A snapshot's file, in place of its own copy of that.
-  bool has_second_disk = false;
+  bool restores = false;  // Then `shared` is a snapshot's file with the same contents as `memory`.
 };
 
 /// The way to one running VMM.
@@ -30,7 +28,6 @@ class vmm {
   vmm& operator=(const vmm&) = delete;
 
   virtual std::vector<std::string> arguments(const machine_plan& plan) const = 0;
-  virtual bool can_share_memory() const = 0;
 
   /// Boots or restores the machine in a VMM that has just started.
   virtual result<> start(const vmm_door& door, const machine_plan& plan) const = 0;

@@ -34,6 +34,11 @@ failure exec_command(const jailed_command& command, const std::vector<std::strin
   for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP})
     std::ignore = std::signal(signal, SIG_DFL);
   ::setsid();
+  for (const auto& [resource, most] :
+       {std::pair(RLIMIT_FSIZE, command.max_file_bytes), {RLIMIT_CORE, 0}}) {
+    const rlimit limit{most, most};
+    ::setrlimit(resource, &limit);
+  }
   std::vector<char*> pointers;
   pointers.reserve(argv.size() + 1);
   for (const std::string& word : argv) pointers.push_back(const_cast<char*>(word.c_str()));

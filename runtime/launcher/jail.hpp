@@ -1,6 +1,8 @@
 // The roots that a VMM, or a tool that prepares its disks, is shut into.
 #pragma once
 
+#include <sys/resource.h>
+
 #include <vector>
 
 #include "runtime/launcher/host.hpp"
@@ -32,7 +34,8 @@ struct jailed_command {
   std::vector<std::string> argv;
   uid_t user;
   std::vector<os::unique_fd> cgroup_doors;
-  int console = -1;             // For its output.
+  int console = -1;  // For its output.
+  rlim_t max_file_bytes = RLIM_INFINITY;
   const char* input = nullptr;  // A file of the jail, to be open as descriptor 3.
   bool reads_any_file = false;  // Of the jail, whoever owns it.
 };

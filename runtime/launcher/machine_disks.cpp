@@ -33,6 +33,7 @@ result<> fill_by_tool(const host& here, const std::string& path, const std::stri
       first_id_of(here.first_id, file_work_range),
       {},
       words.write.get(),
+      RLIM_INFINITY,
       nullptr,
       true};
   SPACE_SYS(::chown(path.c_str(), command.user, command.user), "hand over ", path);
@@ -44,6 +45,25 @@ result<> fill_by_tool(const host& here, const std::string& path, const std::stri
   if (trim(said).ends_with(success)) return {};
   return fail(code::INTERNAL, script.substr(0, script.find(' ')),
               " failed: ", in_quotes(trim(said)));
+}
+
+/// An empty, sparse file in place of what the volume had.
+result<os::unique_fd> renew(const host& here, const std::string& id, const char* name,
+                            uint64_t bytes) {
+  auto file = SPACE_TRY(
+      os::open_at(here.files.volumes(), concat(id, '/', name), O_WRONLY | O_CREAT | O_TRUNC, 0600));
+  SPACE_SYS(::ftruncate(file.get(), static_cast<off_t>(bytes)), "size the machine's ", name);
+  return file;
+}
+
+/// It shares its blocks with the snapshot's.
+result<> copy(const host& here, const std::string& snapshot, const char* from,
+              const std::string& id, const char* to) {
+  const auto source =
+      SPACE_TRY(os::open_at(here.files.snapshots(), concat(snapshot, '/', from), O_RDONLY));
+  const auto target = SPACE_TRY(renew(here, id, to, 0));
+  SPACE_SYS(::ioctl(target.get(), FICLONE, source.get()), "copy a snapshot's ", from);
+  return {};
 }
 
 struct mapping {
@@ -94,22 +114,31 @@ result<std::string> template_disk(const host& here, const std::string& digest) {
   return path;
 }
 
-result<> create_machine_volume(const host& here, const std::string& id, uint64_t disk_bytes) {
-  const auto volume = SPACE_TRY(storage::create_subvolume(here.files.volumes(), id));
-  const auto disk =
-      SPACE_TRY(os::open_at(volume.get(), machine_file::disk, O_WRONLY | O_CREAT, 0600));
-  SPACE_SYS(::ftruncate(disk.get(), static_cast<off_t>(disk_bytes)), "size the machine's disk");
-  return fill_by_tool(
-      here, concat(staging::pool, "/volumes/", id, '/', machine_file::disk),
-      "mkfs.btrfs --quiet --force --nodiscard --metadata single --sectorsize 4096 /output", {});
-}
+result<> prepare_machine_volume(const host& here, const std::string& id,
+                                const pb::StartMachine& request) {
+  if (request.new_disk_bytes() > 0) {
+    SPACE_TRY(storage::create_subvolume(here.files.volumes(), id));
+    SPACE_TRY(renew(here, id, machine_file::disk, request.new_disk_bytes()));
+    SPACE_TRY(fill_by_tool(
+        here, concat(staging::pool, "/volumes/", id, '/', machine_file::disk),
+        "mkfs.btrfs --quiet --force --nodiscard --metadata single --sectorsize 4096 /output", {}));
+  }
+  if (!os::exists(here.files.volumes(), concat(id, '/', machine_file::disk)))
+    return fail(code::SANDBOX_LOST, "its files are gone");
+  if (!request.has_boots_as()) return {};
 
-result<> add_second_disk(const host& here, const std::string& id, const std::string& snapshot) {
-  const auto source = SPACE_TRY(
-      os::open_at(here.files.snapshots(), concat(snapshot, '/', machine_file::disk), O_RDONLY));
-  const auto copy = SPACE_TRY(os::open_at(
-      here.files.volumes(), concat(id, '/', machine_file::second_disk), O_WRONLY | O_CREAT, 0600));
-  SPACE_SYS(::ioctl(copy.get(), FICLONE, source.get()), "copy a snapshot's disk");
+  const std::string& second = request.second_disk();
+  SPACE_TRY(second.empty()
+                ? renew(here, id, machine_file::second_disk, mebibyte).map([](const auto&) {})
+                : copy(here, second, machine_file::disk, id, machine_file::second_disk));
+  SPACE_TRY(os::write_all(SPACE_TRY(renew(here, id, machine_file::shape, 0)).get(),
+                          request.boots_as().SerializeAsString()));
+  if (const std::string& blank = request.shared_memory(); !blank.empty()) {
+    SPACE_TRY(copy(here, blank, machine_file::state, id, machine_file::state));
+    return copy(here, blank, machine_file::memory, id, machine_file::memory);
+  }
+  SPACE_TRY(renew(here, id, machine_file::state, 0));
+  SPACE_TRY(renew(here, id, machine_file::memory, request.boots_as().memory_bytes()));
   return {};
 }
 

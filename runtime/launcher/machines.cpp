@@ -21,31 +21,21 @@ namespace {
 
 /// Each file is mounted by itself, so the VMM can put nothing into the pool.
 result<jail_contents> files_for(const host& here, const std::string& id,
-                                const pb::StartMachine& request, uid_t user) {
-  const std::string volume = concat(staging::pool, "/volumes/", id, '/');
-  if (request.new_disk_bytes() > 0)
-    SPACE_TRY(create_machine_volume(here, id, request.new_disk_bytes()));
-  if (!os::exists(AT_FDCWD, volume + machine_file::disk))
-    return fail(code::SANDBOX_LOST, "its files are gone");
-  if (!request.second_disk().empty()) SPACE_TRY(add_second_disk(here, id, request.second_disk()));
-  if (request.has_boots_as()) {
-    const auto shape = SPACE_TRY(
-        os::open_at(AT_FDCWD, volume + machine_file::shape, O_WRONLY | O_CREAT | O_TRUNC, 0600));
-    SPACE_TRY(os::write_all(shape.get(), request.boots_as().SerializeAsString()));
-    SPACE_TRY(
-        os::open_at(AT_FDCWD, volume + machine_file::state, O_WRONLY | O_CREAT | O_TRUNC, 0644));
-    const auto memory = SPACE_TRY(
-        os::open_at(AT_FDCWD, volume + machine_file::memory, O_WRONLY | O_CREAT | O_TRUNC, 0644));
-    SPACE_SYS(::ftruncate(memory.get(), static_cast<off_t>(request.boots_as().memory_bytes())),
-              "size the machine's memory");
-  }
+                                const pb::StartMachine& request, jailed_command& command) {
+  constexpr uint64_t max_state_bytes = 64 * mebibyte;
+  SPACE_TRY(prepare_machine_volume(here, id, request));
   jail_contents contents;
+  command.max_file_bytes = max_state_bytes;
   for (const char* name :
        {machine_file::disk, machine_file::memory, machine_file::state, machine_file::second_disk}) {
-    if (name == machine_file::second_disk && request.second_disk().empty()) continue;
-    SPACE_SYS(::chown((volume + name).c_str(), user, user), "hand over the machine's ", name);
-    SPACE_SYS(::chmod((volume + name).c_str(), 0644), "hand over the machine's ", name);
-    SPACE_TRY(contents.add(volume + name, name, true));
+    const std::string path = concat(staging::pool, "/volumes/", id, '/', name);
+    struct stat status{};
+    SPACE_SYS(::stat(path.c_str(), &status), "inspect the machine's ", name);
+    command.max_file_bytes = std::max<uint64_t>(command.max_file_bytes, status.st_size);
+    SPACE_SYS(::chown(path.c_str(), command.user, command.user), "hand over the machine's ", name);
+    // Its branches map `memory` as other users. No one else can reach the pool.
+    SPACE_SYS(::chmod(path.c_str(), 0644), "hand over the machine's ", name);
+    SPACE_TRY(contents.add(path, name, true));
   }
   if (!request.shared_memory().empty())
     SPACE_TRY(contents.add(
@@ -76,11 +66,11 @@ result<> start_machine(const host& here, const std::string& id, const pb::StartM
                          first_id_of(here.first_id, request.id_range()),
                          SPACE_TRY(here.cgroups.doors_to_work(id)),
                          console};
-  jail_contents contents = SPACE_TRY(files_for(here, id, request, command.user));
+  jail_contents contents = SPACE_TRY(files_for(here, id, request, command));
   if (request.is_firecracker()) {
     SPACE_TRY(start_under_jailer(here, command, contents));
   } else {
-    if (!request.has_boots_as()) command.input = machine_file::state;
+    if (!request.shared_memory().empty()) command.input = machine_file::state;
     command.argv.insert(command.argv.begin(), here.paths.qemu);
     SPACE_TRY(start_in_jail(here, command, std::move(contents)));
   }

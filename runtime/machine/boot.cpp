@@ -29,19 +29,18 @@ result<> leave_first_root() {
   return {};
 }
 
-/// Their names put them in order.
-result<> load_modules() {
-  for (const std::string& name : SPACE_TRY(os::list_folder(AT_FDCWD, "/modules"))) {
-    const auto module = SPACE_TRY(os::open_at(AT_FDCWD, "/modules/" + name, O_RDONLY));
+}  // namespace
+
+result<> load_modules(const std::string& folder) {
+  for (const std::string& name : SPACE_TRY(os::list_folder(AT_FDCWD, folder))) {
+    const auto module = SPACE_TRY(os::open_at(AT_FDCWD, concat(folder, '/', name), O_RDONLY));
     // Some are for a processor or a device that this machine lacks.
     if (::syscall(SYS_finit_module, module.get(), "", 0) != 0 && errno != ENODEV)
       return os::fail_errno("load ", name);
-    ::unlink(("/modules/" + name).c_str());
+    ::unlink((concat(folder, '/', name)).c_str());
   }
   return {};
 }
-
-}  // namespace
 
 result<> prepare_system() {
   constexpr rlimit many_files{1 << 16, 1 << 19};
@@ -50,7 +49,7 @@ result<> prepare_system() {
   SPACE_TRY(mount_new("proc", "/proc"));
   SPACE_TRY(mount_new("sysfs", "/sys"));
   SPACE_TRY(mount_new("cgroup2", "/sys/fs/cgroup", "favordynmods"));
-  SPACE_TRY(load_modules());
+  SPACE_TRY(load_modules("/modules"));
   SPACE_SYS(::setrlimit(RLIMIT_NOFILE, &many_files), "raise the limit of open files");
   SPACE_SYS(::prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities");
   for (const int signal : {SIGPIPE, SIGCHLD}) std::ignore = std::signal(signal, SIG_IGN);

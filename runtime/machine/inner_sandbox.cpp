@@ -11,6 +11,7 @@
 #include "runtime/launcher/sandboxes.hpp"
 #include "runtime/launcher/snapshots.hpp"
 #include "runtime/launcher/staging.hpp"
+#include "runtime/machine/boot.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/storage/subvolumes.hpp"
@@ -53,20 +54,27 @@ result<std::unique_ptr<inner_sandbox>> inner_sandbox::open() {
   const auto root = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_RDONLY | O_DIRECTORY));
   made->cgroups_ = SPACE_TRY(launcher::cgroup_tree::open(root.get(), ""));
   made->entropy_ = SPACE_TRY(os::open_at(AT_FDCWD, "/dev/urandom", O_WRONLY));
+  made->confinement_ = launcher::plan_confinement();
+  return made;
+}
+
+// Not before, so that a machine which was saved until now can be restored with any disks.
+result<> inner_sandbox::attach_disks(bool with_second) {
+  if (here_) return {};
+  SPACE_TRY(load_modules("/disk-modules"));
   auto pool = SPACE_TRY(storage::pool::on_mounts(SPACE_TRY(mount_pool(own_disk, "commit=5")),
                                                  SPACE_TRY(mount_template())));
-  if (os::exists(AT_FDCWD, second_disk))
-    made->second_disk_ = SPACE_TRY(mount_pool(second_disk, "subvol=volumes/0"));
-  const launcher::host& here = made->here_.emplace(
-      launcher::host{first_id, made->cgroups_, std::move(pool), launcher::plan_confinement(),
-                     SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/net", O_RDONLY))});
-  SPACE_TRY(launcher::staging::enter(here.files, here.cgroups, "/space-guest"));
-  return made;
+  if (with_second) second_disk_ = SPACE_TRY(mount_pool(second_disk, "subvol=volumes/0"));
+  here_.emplace(launcher::host{first_id, cgroups_, std::move(pool), confinement_,
+                               SPACE_TRY(os::open_at(AT_FDCWD, "/proc/self/ns/net", O_RDONLY))});
+  return launcher::staging::enter(here_->files, cgroups_, "/space-guest");
 }
 
 result<pb::MachineReply> inner_sandbox::carry_out(const pb::MachineRequest& request) {
   using enum pb::MachineRequest::KindCase;
   pb::MachineReply reply;
+  if (!here_ && !request.has_wake() && !request.has_set_clock())
+    return fail(code::SANDBOX_LOST, "its machine never finished starting");
   switch (request.kind_case()) {
     case kWake:
       SPACE_TRY(wake(request.wake()));
@@ -111,6 +119,7 @@ result<> inner_sandbox::wake(const pb::WakeMachine& request) {
   SPACE_SYS(::ioctl(entropy_.get(), RNDADDTOENTCNT, &bits), "credit entropy");
   SPACE_SYS(::ioctl(entropy_.get(), RNDRESEEDCRNG), "reseed the kernel's generator");
   if (!has_started_) {
+    SPACE_TRY(attach_disks(false));
     pb::StartSandbox order;
     order.set_template_digest(only);
     *order.mutable_limits() = request.limits();
@@ -128,6 +137,7 @@ result<> inner_sandbox::wake(const pb::WakeMachine& request) {
 }
 
 result<os::unique_fd> inner_sandbox::connect() const {
+  if (!here_) return fail(code::SANDBOX_LOST, "its machine never finished starting");
   return launcher::connect_to_guest(*here_, only);
 }
 
@@ -135,6 +145,7 @@ result<os::unique_fd> inner_sandbox::connect() const {
 result<os::unique_fd> inner_sandbox::start_reader(pb::ReadFiles request) {
   const std::string newer = "1";
   const std::string older = "2";
+  SPACE_TRY(attach_disks(!request.since().empty()));
   SPACE_TRY(here_->files.snapshot_volume(only, newer));
   request.set_template_digest(only);
   request.set_since(second_disk_ ? older : "");

@@ -10,7 +10,6 @@ namespace space::machine {
 /// The native sandbox within a machine, whose disk is a pool with that one volume. Calls block.
 class inner_sandbox {
  public:
-  /// Mounts the disks, and enters the launcher's root.
   static result<std::unique_ptr<inner_sandbox>> open();
 
   /// For the requests that are not tunnels.
@@ -25,10 +24,13 @@ class inner_sandbox {
   uint64_t oom_kills() const;
 
  private:
+  /// Also enters the launcher's root.
+  result<> attach_disks(bool with_second);
   result<> wake(const pb::WakeMachine& request);
   result<> await_reader();
 
   launcher::cgroup_tree cgroups_;
+  os::confinement confinement_;
   std::optional<launcher::host> here_;
   os::unique_fd entropy_;
   os::unique_fd second_disk_;

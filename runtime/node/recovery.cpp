@@ -1,8 +1,8 @@
 #include "runtime/node/recovery.hpp"
 
+#include "runtime/backends/model_snapshots.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/node/probes.hpp"
-#include "runtime/node/starter.hpp"
 
 namespace space {
 namespace {
@@ -53,7 +53,7 @@ result<recovered_state> recover(services& host) {
   }
 
   const auto is_stray = [&](const std::string& name) {
-    return !needed.contains(name) && !host.starter->uses(name) && !host.probes->uses(name);
+    return !needed.contains(name) && !model_snapshots::is_ours(name) && !host.probes->uses(name);
   };
   for (const auto& [name, all] : found) {
     for (const std::string& id : all.sandboxes) {

@@ -23,24 +23,10 @@ pb::Template starter::startup_of(const std::string& digest) const {
   return found == with_startup_.end() ? pb::Template() : found->second;
 }
 
-bool starter::uses(const std::string& snapshot) const {
-  const std::lock_guard lock(mutex_);
-  return snapshots_.contains(snapshot);
-}
-
-void starter::forget(const std::string& digest) {
-  std::unique_lock lock(mutex_);
-  const auto forgotten = bases_.extract(digest);
-  lock.unlock();
-  if (!forgotten) return;
-  for (const auto& [kind, each] : forgotten.mapped()) {
-    host_.run_chore(host_.chores, "cannot delete a template's snapshot",
-                    [this, each = each]() -> result<> {
-                      const std::lock_guard turn(each->making);
-                      if (each->snapshot.empty()) return {};
-                      return host_.backends.named(each->backend).delete_snapshot(each->snapshot);
-                    });
-  }
+result<> starter::forget(const std::string& digest) {
+  for (const std::string& base : bases_.forget(digest))
+    SPACE_TRY(host_.backends.named("native").delete_snapshot(base));
+  return {};
 }
 
 result<shared_sandbox> starter::launch(const std::string& backend, sandbox_plan plan) {
@@ -70,26 +56,28 @@ result<shared_sandbox> starter::from_template(const std::string& backend, sandbo
   return launch(backend, plan);
 }
 
-result<std::string> starter::base_for(const std::string& backend, const sandbox_plan& plan) {
-  std::unique_lock lock(mutex_);
-  std::shared_ptr<base>& place =
-      bases_[plan.template_digest][backend + plan.limits.SerializeAsString()];
-  if (!place) (place = std::make_shared<base>())->backend = backend;
-  const std::shared_ptr<base> known = place;
-  lock.unlock();
-  const std::lock_guard turn(known->making);
-  if (!known->snapshot.empty()) return known->snapshot;
+result<> starter::rehearse(fresh_sandbox& sandbox) {
+  pb::GuestRequest request;
+  request.mutable_exec()->add_argv("true");
+  request.mutable_exec()->set_no_input(true);
+  for (int round = 0; round < 2; ++round) {
+    SPACE_TRY(guest_call(std::move(sandbox.channel)).ask(request, host_.settings.machine_patience));
+    sandbox.channel = SPACE_TRY(host_.backends.of(sandbox.id).connect(sandbox.id));
+  }
+  return {};
+}
 
-  const shared_sandbox model = SPACE_TRY(launch_and_ready(backend, plan));
-  model->channel.reset();
-  const std::string snapshot = concat(snapshot_prefix, random_hex(16));
-  lock.lock();
-  snapshots_.insert(snapshot);
-  lock.unlock();
-  const auto taken = host_.backends.named(backend).snapshot(
-      model->id, {snapshot, snapshot_mode::processes_and_halt});
-  if (!taken) return within(taken.error(), "save the template's running processes");
-  return known->snapshot = snapshot;
+result<std::string> starter::base_for(const std::string& backend, const sandbox_plan& plan) {
+  return bases_.find_or_make(
+      plan.template_digest, backend + plan.limits.SerializeAsString(),
+      [&](const std::string& snapshot) -> result<> {
+        const shared_sandbox model = SPACE_TRY(launch_and_ready(backend, plan));
+        model->channel.reset();
+        const auto taken = host_.backends.named(backend).snapshot(
+            model->id, {snapshot, snapshot_mode::processes_and_halt});
+        if (!taken) return within(taken.error(), "save the template's running processes");
+        return {};
+      });
 }
 
 result<shared_sandbox> starter::from_snapshot(const std::string& backend,

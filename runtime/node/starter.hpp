@@ -1,7 +1,6 @@
 #pragma once
 
-#include <set>
-
+#include "runtime/backends/model_snapshots.hpp"
 #include "runtime/node/services.hpp"
 
 namespace space {
@@ -22,23 +21,17 @@ class starter {
                                                        bool files_only, sandbox_plan plan,
                                                        std::shared_ptr<fresh_sandbox> warm);
 
-  // These three do not block.
+  /// Has a restored machine run a command, so that the first real one finds its pages mapped.
+  result<> rehearse(fresh_sandbox& sandbox);
+
+  // These two do not block.
   void learn(const pb::Template& info);
   bool has_startup(const std::string& digest) const { return startup_of(digest).has_startup(); }
-  bool uses(const std::string& snapshot) const;
 
   /// Before the template is deleted.
-  void forget(const std::string& digest);
+  result<> forget(const std::string& digest);
 
  private:
-  /// A snapshot of a new sandbox, once it was ready. The store does not know of it, so each spaced
-  /// makes its own, with the guest of its time.
-  struct base {
-    std::string backend;
-    std::mutex making;
-    std::string snapshot;
-  };
-
   pb::Template startup_of(const std::string& digest) const;
   result<std::shared_ptr<fresh_sandbox>> launch(const std::string& backend, sandbox_plan plan);
   result<std::shared_ptr<fresh_sandbox>> launch_and_ready(const std::string& backend,
@@ -51,8 +44,7 @@ class starter {
   services& host_;
   mutable std::mutex mutex_;
   std::map<std::string, pb::Template> with_startup_;
-  std::map<std::string, std::map<std::string, std::shared_ptr<base>>> bases_;  // By template.
-  std::set<std::string> snapshots_;
+  model_snapshots bases_;  // Of new sandboxes, once they were ready.
 };
 
 }  // namespace space
