@@ -1,5 +1,5 @@
 # The shared libarchive would bring XML and ICU into every microVM.
-space_library(space_archive . space_os libarchive.a)
+space_library(space_archive . space_os -l:libarchive.a)
 
 # Only those that compress or decompress link these. space-guest does not, since liblzma would add a
 # constructor to each of its starts.
