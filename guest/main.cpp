@@ -29,6 +29,17 @@ result<> protect_from_workload() {
   return {};
 }
 
+void let_the_launcher_allow_dumps() {
+  struct sigaction action{};
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  action.sa_sigaction = [](int signal, siginfo_t* sender, void* /*context*/) {
+    if (sender->si_code == SI_USER && sender->si_pid == 0)
+      ::prctl(PR_SET_DUMPABLE, signal == guest_contract::dumpable_signal ? 1 : 0);
+  };
+  ::sigaction(guest_contract::dumpable_signal, &action, nullptr);
+  ::sigaction(guest_contract::undumpable_signal, &action, nullptr);
+}
+
 result<os::unique_fd> watch_children() {
   sigset_t blocked;
   ::sigemptyset(&blocked);
@@ -47,6 +58,7 @@ os::unique_fd accept_node() {
 result<> serve(size_t cgroup_count) {
   if (::getpid() != 1) return fail(code::INVALID, "only spaced starts this, as a sandbox's PID 1");
   SPACE_TRY(protect_from_workload());
+  let_the_launcher_allow_dumps();
   os::unique_fd child_signals = SPACE_TRY(watch_children());
   std::vector<int> cgroup_files(cgroup_count);
   std::iota(cgroup_files.begin(), cgroup_files.end(), guest_contract::first_cgroup_fd);
@@ -65,6 +77,7 @@ result<> serve(size_t cgroup_count) {
       // Not while the node is there: the workload must not be able to keep us busy.
       waits.watch(guest_contract::listener_fd, POLLIN, [&] {
         if (auto socket = accept_node()) {
+          ::prctl(PR_SET_DUMPABLE, 0);  // The launcher may have died during a dump.
           node = std::make_unique<node_channel>(std::move(socket), processes, network);
         }
       });
@@ -87,6 +100,7 @@ int main(int count, char** values) {
   const std::string_view role = arguments.empty() ? "" : arguments[0];
   if (role == "upload" || role == "download" || role == "connect")
     return guest::transfer_main(arguments);
+  if (role == "show-root" && ::getpid() == 1) return guest::show_root() ? 0 : 1;
   if (role == "shepherd") guest::shepherd_main();
   result<> served = fail(code::INVALID, "only spaced starts this program");
   if (role == "enter" && ::getpid() == 1) served = guest::enter_container();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <csignal>
 #include <cstdint>
 #include <string_view>
 
@@ -38,6 +39,10 @@ constexpr std::array<std::pair<const char*, std::string_view>, 3> fixtures{{
 
 /// In the sandbox's network namespace.
 constexpr const char* socket_name = "@space-guest";
+
+/// CRIU can save the guest only while it is dumpable. Only signals from outside the sandbox count.
+constexpr int dumpable_signal = SIGUSR1;
+constexpr int undumpable_signal = SIGUSR2;
 
 /// The name of the guest's own processes within those limits.
 constexpr const char* shepherd_name = "space-shepherd";

@@ -275,6 +275,18 @@ result<std::vector<os::unique_fd>> cgroup_tree::doors_to_guest(const std::string
   return doors;
 }
 
+result<> pass_through(const std::vector<os::unique_fd>& doors, pid_t pid) {
+  const std::string number = concat(pid);
+  for (const os::unique_fd& door : doors)
+    SPACE_SYS(::write(door.get(), number.data(), number.size()), "join a cgroup");
+  return {};
+}
+
+std::pair<std::string, std::string> cgroup_tree::freezer_paths(const std::string& id) const {
+  const std::string& base = hierarchies_[index_of_[freezer]].path;
+  return {concat(base, "/work/", id), concat(base, "/guests/", id)};
+}
+
 std::vector<pid_t> cgroup_tree::guest_processes(const std::string& id) const {
   return processes_in(base_of(freezer), "guests/" + id);
 }

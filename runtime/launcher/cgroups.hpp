@@ -42,6 +42,10 @@ class cgroup_tree {
   result<std::vector<os::unique_fd>> doors_to_work(const std::string& id) const;
   result<std::vector<os::unique_fd>> doors_to_guest(const std::string& id) const;
 
+  /// Where the host has a sandbox's two cgroups in the freezer's hierarchy: work/ID, then
+  /// guests/ID.
+  std::pair<std::string, std::string> freezer_paths(const std::string& id) const;
+
   std::vector<pid_t> guest_processes(const std::string& id) const;
   std::vector<pid_t> work_processes(const std::string& id) const;
 
@@ -87,5 +91,8 @@ class cgroup_tree {
   std::vector<hierarchy> hierarchies_;
   std::array<size_t, controller_count> index_of_{};
 };
+
+/// Moves a process with one thread into the cgroups behind `doors`. Zero is the caller.
+result<> pass_through(const std::vector<os::unique_fd>& doors, pid_t pid = 0);
 
 }  // namespace space::launcher

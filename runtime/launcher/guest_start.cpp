@@ -10,11 +10,6 @@ namespace {
 
 constexpr std::string_view hostname = "space";
 
-result<> pass_through(const std::vector<os::unique_fd>& doors) {
-  for (const os::unique_fd& door : doors) SPACE_SYS(::write(door.get(), "0", 1), "join a cgroup");
-  return {};
-}
-
 /// The workload sees its own cgroup as the root, and the guest stands outside it.
 result<> enter_cgroups(const guest_start& start) {
   SPACE_TRY(pass_through(start.doors_to_work));

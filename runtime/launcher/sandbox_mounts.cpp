@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <sys/stat.h>
 
+#include <filesystem>
+
 #include "runtime/launcher/confined_child.hpp"
 #include "runtime/launcher/staging.hpp"
 #include "runtime/os/files.hpp"
@@ -64,6 +66,15 @@ result<> show_text(const planned_mount& planned, int root) {
   SPACE_TRY(os::attach_mount(SPACE_TRY(os::clone_mount(root, path)).get(), root, planned.target));
   SPACE_SYS(::unlinkat(root, path.c_str(), 0), "remove ", path);
   return {};
+}
+
+/// Undoes `show_text`, if it was done. Leaves the caller in the file's folder.
+void hide_text(const planned_mount& planned, int root) {
+  const std::filesystem::path path = planned.target;
+  const auto folder =
+      os::open_at(root, path.parent_path(), O_PATH, 0, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+  if (folder && ::fchdir(folder->get()) == 0)
+    ::umount2(path.filename().c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
 }
 
 result<> show_machine_id(int root, const std::string& machine_id, uid_t first_host_id) {
@@ -137,6 +148,17 @@ std::vector<planned_mount> plan_mounts(const std::string& id, const std::string&
   return plan;
 }
 
+std::vector<planned_mount> plan_borrowed_mounts(const std::string& id, const cgroup_tree& cgroups) {
+  std::vector<planned_mount> plan = plan_mounts(id, "", cgroups);
+  std::erase_if(plan, [](const planned_mount& each) { return each.what != kind::bind; });
+  plan.push_back({kind::bind, concat("sys/", staging::cpu_topology),
+                  concat(staging::system, '/', staging::cpu_topology)});
+  for (planned_mount& each : plan) {
+    if (each.target.ends_with('/')) each.target.pop_back();
+  }
+  return plan;
+}
+
 result<os::unique_fd> make_overlay(const std::string& id, const pb::StartSandbox& request,
                                    int user_namespace, uid_t first_host_id) {
   return with_layers(user_namespace, first_host_id, [&] {
@@ -185,8 +207,9 @@ result<> replace_root(int guest_pidfd, int overlay, const std::string& machine_i
 
 result<> replace_machine_id(int guest_pidfd, const std::string& machine_id, uid_t first_host_id) {
   return os::among_mounts_of(guest_pidfd, [&]() -> result<> {
-    return show_machine_id(SPACE_TRY(os::open_at(AT_FDCWD, "/", O_PATH)).get(), machine_id,
-                           first_host_id);
+    const auto root = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_PATH));
+    hide_text(planned_machine_id(""), root.get());
+    return show_machine_id(root.get(), machine_id, first_host_id);
   });
 }
 

@@ -27,6 +27,9 @@ struct planned_mount {
 std::vector<planned_mount> plan_mounts(const std::string& id, const std::string& machine_id,
                                        const cgroup_tree& cgroups);
 
+/// Each single mount that a sandbox has from the staging root.
+std::vector<planned_mount> plan_borrowed_mounts(const std::string& id, const cgroup_tree& cgroups);
+
 /// In the launcher: the detached overlay, whose files appear with the ids of `user_namespace`.
 result<os::unique_fd> make_overlay(const std::string& id, const pb::StartSandbox& request,
                                    int user_namespace, uid_t first_host_id);

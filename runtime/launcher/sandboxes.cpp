@@ -11,18 +11,14 @@
 #include "runtime/launcher/confined_child.hpp"
 #include "runtime/launcher/guest_start.hpp"
 #include "runtime/launcher/id_ranges.hpp"
+#include "runtime/launcher/process_restore.hpp"
+#include "runtime/launcher/process_status.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space::launcher {
 namespace {
-
-std::vector<std::string_view> status_line(std::string_view status, std::string_view key) {
-  const size_t start = status.find(key);
-  if (start == std::string_view::npos) return {};
-  return split(status.substr(start, status.find('\n', start + 1) - start), "\n\t");
-}
 
 /// The guest's socket is abstract, so only a socket of its network namespace can reach it.
 result<os::unique_fd> connect_through(const host& here, int guest_pidfd) {
@@ -42,6 +38,17 @@ result<> end_processes(const host& here, const std::string& id,
     thaw();
   }
   return here.cgroups.remove(id);
+}
+
+result<os::unique_fd> restore(const host& here, const std::string& id,
+                              const pb::StartSandbox& request) {
+  if (!is_hex(request.processes_from()) || !request.has_files())
+    return fail(code::INVALID, "a bad snapshot id, or processes without their files");
+  SPACE_TRY(here.cgroups.create(id));
+  SPACE_TRY(here.files.reopen_volume(id));
+  if (!request.is_fresh_clone()) SPACE_TRY(match_volume_to(here, id, request.processes_from()));
+  SPACE_TRY(restore_processes(here, id, request));
+  return connect_to_guest(here, id);
 }
 
 result<os::unique_fd> build(const host& here, const std::string& id,
@@ -73,14 +80,12 @@ std::optional<running_guest> find_guest(const host& here, const std::string& id)
   };
   for (const pid_t pid : candidates()) {
     os::unique_fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
-    const auto status = os::read_file(AT_FDCWD, concat("/proc/", pid, "/status")).value_or("");
+    const process_status status(pid);
     // A new shepherd is in this cgroup too, for a moment.
-    const auto pids = status_line(status, "\nNSpid:");
-    if (!pidfd || pids.empty() || pids.back() != "1") continue;
+    if (!pidfd || status.pid_in_sandbox() != 1) continue;
     // Still listed, so the descriptor is not for a stranger that was given the same pid.
     if (std::ranges::count(candidates(), pid) == 0) continue;
-    const uid_t uid = to_number<uid_t>(status_line(status, "\nUid:").at(1)).value_or(0);
-    return running_guest{pid, std::move(pidfd), (uid - here.first_id) / ids_per_range};
+    return running_guest{pid, std::move(pidfd), (status.user() - here.first_id) / ids_per_range};
   }
   return std::nullopt;
 }
@@ -93,7 +98,8 @@ result<os::unique_fd> start_sandbox(const host& here, const std::string& id,
   }
   // Two overlays on one volume would corrupt it.
   if (request.has_files()) SPACE_TRY(stop_sandbox(here, id));
-  auto socket = build(here, id, request);
+  auto socket =
+      request.processes_from().empty() ? build(here, id, request) : restore(here, id, request);
   if (!socket)
     std::ignore = request.has_files() ? stop_sandbox(here, id) : destroy_sandbox(here, id);
   return socket;

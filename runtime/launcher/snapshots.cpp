@@ -1,8 +1,10 @@
 #include "runtime/launcher/snapshots.hpp"
 
+#include "messages/ids.hpp"
 #include "runtime/changes/read.hpp"
 #include "runtime/launcher/confined_child.hpp"
 #include "runtime/launcher/id_ranges.hpp"
+#include "runtime/launcher/process_dump.hpp"
 #include "runtime/launcher/sandbox_mounts.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/text.hpp"
@@ -39,7 +41,9 @@ bool shows_changes(int volume, uint64_t generation) {
 result<pb::SnapshotFacts> snapshot_sandbox(const host& here, const std::string& id,
                                            const pb::SnapshotSandbox& request) {
   if (!is_hex(request.snapshot())) return fail(code::INVALID, "a bad snapshot id");
-  if (request.with_processes()) return fail(code::UNSUPPORTED, "this node cannot save processes");
+  if (request.with_processes()) return snapshot_with_processes(here, id, request.snapshot());
+  if (is_hex(request.processes_of()) && !is_in_machine(id))
+    return snapshot_with_saved_processes(here, id, request.snapshot(), request.processes_of());
   if (!request.freeze() || here.cgroups.is_frozen(id))
     return here.files.snapshot_volume(id, request.snapshot());
   // A snapshot waits for unwritten data. Most of that can go out while the workload still runs.

@@ -38,9 +38,6 @@ constexpr std::array<std::pair<const char*, const char*>, 5> device_links{{
     {"ptmx", "pts/ptmx"},
 }};
 
-// Runtimes and numeric libraries size their thread pools and pick instructions from it.
-constexpr const char* cpu_topology = "devices/system/cpu";
-
 std::string beneath_root(const fs::path& path) { return path.relative_path(); }
 
 result<> make_folders(int root, const fs::path& path) {
@@ -66,20 +63,24 @@ result<> add_devices(int root, const fs::path& folder, std::span<const device> n
   return {};
 }
 
-result<> fill_devices(int root, const std::string& guest_binary) {
-  const fs::path folder = devices;
+fs::path guest_in(const fs::path& folder) {
+  return folder / fs::path(guest_contract::path).lexically_relative("/dev");
+}
+
+result<> fill_devices(int root, const fs::path& folder, std::string_view guest_program) {
   SPACE_TRY(make_folders(root, folder / "pts"));
   SPACE_TRY(make_folders(root, folder / "shm"));
   SPACE_TRY(add_devices(root, folder, harmless_devices));
-  SPACE_TRY(add_devices(root, jail_devices, devices_of_jails));
   for (const auto& [name, target] : device_links) {
     SPACE_SYS(::symlinkat(target, root, beneath_root(folder / name).c_str()), "link /dev/", name);
   }
   // A copy, so that no sandbox ever holds the host's file (CVE-2019-5736). As it is unreadable,
   // the kernel gives the guest's /proc entries to the host's root and not the sandbox's.
-  const std::string program = SPACE_TRY(os::read_file(AT_FDCWD, guest_binary, 256 * mebibyte));
-  return add_file(root, folder / fs::path(guest_contract::path).lexically_relative("/dev"), program,
-                  0111);
+  return add_file(root, guest_in(folder), guest_program, 0111);
+}
+
+result<os::unique_fd> new_tmpfs() {
+  return os::new_mount("tmpfs", {"source=space", "mode=755"}, MOUNT_ATTR_NOSUID);
 }
 
 struct borrowed_mount {
@@ -103,16 +104,32 @@ result<std::vector<borrowed_mount>> borrow_from_host(const cgroup_tree& cgroups)
 
 std::string cgroups_of(const cgroup_tree::view& view) { return "/cgroups-" + view.name; }
 
+result<own_devices> make_devices(std::string_view guest_program) {
+  const auto writable = SPACE_TRY(new_tmpfs());
+  SPACE_TRY(fill_devices(writable.get(), devices, guest_program));
+  own_devices made{
+      {}, SPACE_TRY(os::open_at(writable.get(), beneath_root(guest_in(devices)), O_RDONLY))};
+  // Before Linux 6.15, only a mount that is attached can be copied.
+  SPACE_TRY(os::attach_mount(writable.get(), SPACE_TRY(os::open_at(AT_FDCWD, "/", O_PATH)).get(),
+                             beneath_root(new_root)));
+  auto copy = os::clone_mount(writable.get(), beneath_root(devices));
+  SPACE_SYS(::umount2(new_root, MNT_DETACH), "detach the devices");
+  made.mount = SPACE_TRY(std::move(copy));
+  SPACE_TRY(os::make_read_only(made.mount.get()));
+  return made;
+}
+
 result<> enter(const storage::pool& files, const cgroup_tree& cgroups,
                const std::string& guest_binary) {
   const auto borrowed = SPACE_TRY(borrow_from_host(cgroups));
   SPACE_SYS(::unshare(CLONE_NEWNS), "create a mount namespace");
   SPACE_SYS(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private");
 
-  const auto mount =
-      SPACE_TRY(os::new_mount("tmpfs", {"source=space", "mode=755"}, MOUNT_ATTR_NOSUID));
+  const auto mount = SPACE_TRY(new_tmpfs());
   const int root = mount.get();
-  SPACE_TRY(fill_devices(root, guest_binary));
+  SPACE_TRY(fill_devices(root, devices,
+                         SPACE_TRY(os::read_file(AT_FDCWD, guest_binary, 256 * mebibyte))));
+  SPACE_TRY(add_devices(root, jail_devices, devices_of_jails));
   SPACE_TRY(add_file(root, empty_file, "", 0444));
   for (const char* folder : {pool, layers, new_root, empty_folder, "/proc"}) {
     SPACE_TRY(make_folders(root, folder));

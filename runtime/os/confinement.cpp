@@ -58,14 +58,9 @@ result<unique_fd> bound_socket(int type) {
 }
 
 result<guest_sockets> open_guest_sockets() {
-  constexpr int max_unsent_bytes = 256 << 10;  // So that a stalled connection holds little.
   guest_sockets made{SPACE_TRY(bound_socket(SOCK_DGRAM)), SPACE_TRY(bound_socket(SOCK_STREAM))};
   const int outbound = made.outbound.get();
-  tune_tcp(outbound);
-  ::setsockopt(outbound, IPPROTO_TCP, TCP_CONGESTION, congestion_control,
-               std::strlen(congestion_control));
-  set_option(outbound, IPPROTO_TCP, TCP_NOTSENT_LOWAT, max_unsent_bytes);
-  SPACE_SYS(set_option(outbound, IPPROTO_IP, IP_TRANSPARENT, 1), "accept any address");
+  SPACE_TRY(tune_outbound(outbound));
   SPACE_SYS(::listen(outbound, SOMAXCONN), "listen for outbound connections");
   return made;
 }
@@ -111,6 +106,16 @@ result<> divert_network(const confinement& plan) {
   SPACE_TRY(send_netlink(NETLINK_ROUTE, plan.routes, "set up the loopback interface"));
   return send_netlink(NETLINK_NETFILTER, plan.rules,
                       "add an nftables rule (the kernel needs nf_tables and nft_tproxy)");
+}
+
+result<> tune_outbound(int listener) {
+  constexpr int max_unsent_bytes = 256 << 10;  // So that a stalled connection holds little.
+  tune_tcp(listener);
+  ::setsockopt(listener, IPPROTO_TCP, TCP_CONGESTION, congestion_control,
+               std::strlen(congestion_control));
+  set_option(listener, IPPROTO_TCP, TCP_NOTSENT_LOWAT, max_unsent_bytes);
+  SPACE_SYS(set_option(listener, IPPROTO_IP, IP_TRANSPARENT, 1), "accept any address");
+  return {};
 }
 
 result<> give_up_privileges(const confinement& plan) {

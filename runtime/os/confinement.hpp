@@ -22,6 +22,9 @@ constexpr int first_reserved_fd = 100;
 /// another address arrives at the guest with that address unchanged.
 result<> divert_network(const confinement& plan);
 
+/// Gives the guest's listener for those connections its options.
+result<> tune_outbound(int listener);
+
 /// Installs the filter, and keeps the few capabilities that root in a sandbox has. Needs
 /// CAP_SYS_ADMIN, since no_new_privs would break sudo.
 result<> give_up_privileges(const confinement& plan);

@@ -120,6 +120,10 @@ result<pool> pool::on(disk_image sessions, disk_image templates) {
   for (const std::string& left : SPACE_TRY(os::list_folder(opened.sessions_.root(), "trash"))) {
     SPACE_TRY(empty_bin(opened.sessions_.root(), "trash/" + left));
   }
+  opened.processes_ = SPACE_TRY(process_store::open(opened.sessions_.root()));
+  SPACE_TRY(opened.processes_.sweep(opened.snapshots(), [&](const std::string& snapshot) {
+    return opened.delete_snapshot(snapshot);
+  }));
   return opened;
 }
 
@@ -185,6 +189,7 @@ result<> pool::clone_snapshot(const std::string& snapshot, const std::string& id
 
 result<> pool::delete_snapshot(const std::string& snapshot) const {
   SPACE_TRY(delete_subvolume(snapshots(), snapshot));
+  SPACE_TRY(processes_.remove(snapshot));
   return reclaim_if_scarce(sessions_);
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/storage/disk_image.hpp"
+#include "runtime/storage/process_store.hpp"
 
 namespace space::storage {
 
@@ -14,6 +15,7 @@ namespace space::storage {
 ///     volumes/ID/{disk,…}        the same for a machine: see launcher/machine_disks.hpp
 ///     disks/DIGEST               a template as a disk for machines
 ///     snapshots/ID               read-only snapshots of volumes
+///     processes/ID               what else they hold: see process_store.hpp
 ///     spares/NUMBER              empty subvolumes
 ///     trash/RANDOM/volume        a volume that is being deleted
 ///     templates/DIGEST           a read-only subvolume for each template
@@ -33,6 +35,7 @@ class pool {
   int volumes() const { return volumes_.get(); }
   int snapshots() const { return snapshots_.get(); }
   int templates() const { return templates_.root(); }
+  const process_store& processes() const { return processes_; }
 
   /// Deleting a subvolume costs a commit, which is more than all the rest of a short run. So a
   /// volume with little in it is emptied and set aside under a small number, and the next volume
@@ -75,6 +78,7 @@ class pool {
   os::unique_fd volumes_;
   os::unique_fd spares_;
   os::unique_fd snapshots_;
+  process_store processes_;
 };
 
 }  // namespace space::storage

@@ -101,6 +101,11 @@ class Node:
     def in_pool(self, folder):
         return os.listdir(Path(self.launcher().folder, "root/pool", folder))
 
+    def saved_processes(self):
+        """The folders of CRIU's images."""
+        store = Path(self.launcher().folder, "root/pool/processes")
+        return [folder for folder in store.iterdir() if folder.is_dir()]
+
     def metrics_text(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://127.0.0.1:{self.metrics_port}/metrics", timeout=PATIENCE) as page:
@@ -141,6 +146,7 @@ class Node:
         self.space("template", "rm", *self.space.template_names()).text()
         for folder in ["volumes", "snapshots", "templates"]:
             eventually(lambda folder=folder: not self.in_pool(folder), f"the {folder} to go")
+        eventually(lambda: not self.saved_processes(), "the saved processes to go")
 
     def close(self):
         """Removes everything, and asserts that nothing of the node remains on the host."""

@@ -1,0 +1,233 @@
+#include "runtime/launcher/process_dump.hpp"
+
+#include <linux/kcmp.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <thread>
+
+#include "messages/guest_contract.hpp"
+#include "runtime/launcher/criu.hpp"
+#include "runtime/launcher/criu_images.hpp"
+#include "runtime/launcher/criu_log.hpp"
+#include "runtime/launcher/id_ranges.hpp"
+#include "runtime/launcher/process_restore.hpp"
+#include "runtime/launcher/process_status.hpp"
+#include "runtime/launcher/sandbox_mounts.hpp"
+#include "runtime/launcher/sandboxes.hpp"
+#include "runtime/os/units.hpp"
+
+namespace space::launcher {
+namespace {
+
+using namespace std::chrono_literals;
+using pb::criu::Options;
+
+constexpr uint32_t largest_deleted_file = 2 * gibibyte;
+
+std::string of_process(pid_t pid, const std::string& name) {
+  return concat("/proc/", pid, '/', name);
+}
+
+/// Whether any row of one of the sandbox's tables in /proc/net is `wanted`.
+bool has_socket(pid_t guest, const char* table,
+                const std::function<bool(const std::vector<std::string_view>&)>& wanted) {
+  const std::string text =
+      os::read_file(AT_FDCWD, of_process(guest, concat("net/", table)), gibibyte).value_or("");
+  const auto rows = split(text, "\n");
+  return rows.size() > 1 && std::any_of(rows.begin() + 1, rows.end(), [&](std::string_view row) {
+           return wanted(split(row, " "));
+         });
+}
+
+/// Half a connection cannot be saved. If it stays, CRIU says so.
+void await_hang_up(pid_t guest) {
+  const auto is_channel = [](const auto& row) {
+    constexpr std::string_view listening = "00010000";
+    return row.size() == 8 && row[7] == guest_contract::socket_name && row[3] != listening;
+  };
+  const auto give_up_at = std::chrono::steady_clock::now() + 5s;
+  while (has_socket(guest, "unix", is_channel) && std::chrono::steady_clock::now() < give_up_at)
+    std::this_thread::sleep_for(200us);
+}
+
+bool has_connections(pid_t guest) {
+  const auto is_connected = [](const auto& row) {
+    constexpr std::string_view listening = "0A";
+    constexpr std::string_view time_wait = "06";
+    return row.size() > 3 && row[3] != listening && row[3] != time_wait;
+  };
+  return has_socket(guest, "tcp", is_connected) || has_socket(guest, "tcp6", is_connected);
+}
+
+/// Between vfork and exec, a child has its parent's memory and the parent cannot be stopped. That
+/// passes in a moment, so the workload is let run for one.
+result<> freeze_for_dump(const host& here, const std::string& id) {
+  constexpr int max_attempts = 100;
+  for (int attempt = 1;; ++attempt) {
+    SPACE_TRY(here.cgroups.freeze(id, true));
+    pid_t borrower = 0;
+    for (const pid_t pid : here.cgroups.work_processes(id)) {
+      const process_status status(pid);
+      if (status.tracer() != 0) {
+        return fail(code::WRONG_STATE, describe_process(pid), " cannot be saved: it is traced by ",
+                    describe_process(status.tracer()));
+      }
+      if (::syscall(SYS_kcmp, pid, status.parent(), KCMP_VM, 0, 0) == 0) borrower = pid;
+    }
+    if (borrower == 0) return {};
+    if (attempt == max_attempts) {
+      return fail(code::WRONG_STATE, describe_process(borrower),
+                  " cannot be saved: it shares its parent's memory");
+    }
+    SPACE_TRY(here.cgroups.freeze(id, false));
+    std::this_thread::sleep_for(attempt * 100us);
+  }
+}
+
+/// The kernel shows it by the owner of the guest's entries in /proc.
+result<> set_dumpable(const running_guest& guest, bool dumpable) {
+  const int signal = dumpable ? guest_contract::dumpable_signal : guest_contract::undumpable_signal;
+  const auto give_up_at = std::chrono::steady_clock::now() + 10s;
+  for (auto pause = 50us; std::chrono::steady_clock::now() < give_up_at; pause += pause / 2) {
+    struct stat status{};
+    SPACE_SYS(::stat(of_process(guest.pid, "fd").c_str(), &status), "find the guest");
+    if ((status.st_uid != 0) == dumpable) return {};
+    SPACE_SYS(::syscall(SYS_pidfd_send_signal, guest.pidfd.get(), signal, nullptr, 0),
+              "signal the guest");
+    std::this_thread::sleep_for(pause);
+  }
+  return fail(code::INTERNAL, "the sandbox's guest does not answer");
+}
+
+/// CRIU seizes a frozen cgroup and all beneath it. The guest stands beside the workload, so links
+/// make it look as if it stood beneath.
+result<std::string> add_freezer(const host& here, const std::string& id, const criu_run& criu) {
+  const auto [work, guest] = here.cgroups.freezer_paths(id);
+  const char* files =
+      here.cgroups.is_v2() ? "cgroup.freeze cgroup.events cgroup.threads" : "freezer.state tasks";
+  std::string path = SPACE_TRY(criu.add_folder("freezer"));
+  SPACE_TRY(criu.add_link("freezer/guest", guest));
+  for (const std::string_view file : split(files, " "))
+    SPACE_TRY(criu.add_link(concat("freezer/", file), concat(work, '/', file)));
+  return path;
+}
+
+/// An overlay cannot open a file by its handle, so CRIU searches these for what inotify watches.
+/// The likely places come first.
+void add_places_to_search(const host& here, const std::string& id, pid_t guest, Options& options) {
+  constexpr size_t max_bytes = 32 * kibibyte;
+  size_t bytes = 0;
+  const auto add = [&](const std::string& path) {
+    if (path.size() > 1 && std::ranges::count(options.irmap_scan_paths(), path) == 0 &&
+        (bytes += path.size()) < max_bytes)
+      options.add_irmap_scan_paths(path);
+  };
+  for (const pid_t pid : here.cgroups.work_processes(id)) {
+    std::error_code gone;
+    add(std::filesystem::read_symlink(of_process(pid, "cwd"), gone));
+  }
+  for (const std::string& name :
+       os::list_folder(AT_FDCWD, of_process(guest, "root")).value_or(std::vector<std::string>())) {
+    if (name != "proc" && name != "sys" && name != "dev" && name != "usr") add('/' + name);
+  }
+  options.add_irmap_scan_paths("/usr");
+}
+
+result<std::string> key_of_file(pid_t pid, int fd) {
+  struct statx status{};
+  SPACE_SYS(::statx(AT_FDCWD, of_process(pid, concat("fd/", fd)).c_str(), 0,
+                    STATX_INO | STATX_MNT_ID, &status),
+            "inspect the guest's cgroup files");
+  std::array<char, 64> key{};
+  std::ignore =
+      std::snprintf(key.data(), key.size(), "file[%llx:%llx]", status.stx_mnt_id, status.stx_ino);
+  return key.data();
+}
+
+result<pb::SnapshotFacts> dump(const host& here, const std::string& id, const running_guest& guest,
+                               const std::string& snapshot, int images,
+                               pb::criu::Manifest& manifest) {
+  criu_run criu =
+      SPACE_TRY(criu_run::prepare(here, images, first_id_of(here.first_id, guest.id_range)));
+  Options& options = criu.options;
+  options.set_pid(guest.pid);
+  options.set_leave_running(true);
+  options.set_link_remap(true);
+  options.set_ghost_limit(largest_deleted_file);
+  options.set_tcp_skip_in_flight(true);
+  options.add_cgroup_dump_controller("none");
+  options.set_freeze_cgroup(SPACE_TRY(add_freezer(here, id, criu)));
+  for (const planned_mount& each : plan_borrowed_mounts(id, here.cgroups))
+    options.add_external(concat("mnt[/", each.target, "]:", each.target));
+  const size_t doors = SPACE_TRY(here.cgroups.doors_to_work(id)).size();
+  for (int door = 0; std::cmp_less(door, doors); ++door) {
+    manifest.add_cgroup_doors(
+        SPACE_TRY(key_of_file(guest.pid, guest_contract::first_cgroup_fd + door)));
+    options.add_external(manifest.cgroup_doors(door));
+  }
+
+  SPACE_TRY(freeze_for_dump(here, id));
+  SPACE_TRY(set_dumpable(guest, true));
+  add_places_to_search(here, id, guest.pid, options);
+  // The kernel moves packets even between frozen processes. To stop that takes time.
+  manifest.set_network_lock(has_connections(guest.pid) ? Options::NFTABLES : Options::SKIP);
+  options.set_network_lock(manifest.network_lock());
+
+  pb::SnapshotFacts facts;
+  // Only until this stage ends do open files that have lost their names have spare ones.
+  const auto snapshot_files = [&](const pb::criu::Stage& stage) -> result<> {
+    if (stage.name() == "post-dump") facts = SPACE_TRY(here.files.snapshot_volume(id, snapshot));
+    return {};
+  };
+  SPACE_TRY(criu.run(pb::criu::DUMP, snapshot_files));
+  return facts;
+}
+
+/// Publishes what `fill` makes, or leaves nothing of it.
+result<pb::SnapshotFacts> with_draft(const host& here, const std::string& snapshot,
+                                     const std::function<result<pb::SnapshotFacts>(int)>& fill) {
+  const auto draft = SPACE_TRY(here.files.processes().begin_draft(snapshot));
+  auto facts = fill(draft.get());
+  const result<> kept = facts ? here.files.processes().publish(snapshot) : failure(facts.error());
+  if (kept) return facts;
+  std::ignore = here.files.delete_snapshot(snapshot);
+  return failure(kept.error());
+}
+
+}  // namespace
+
+result<pb::SnapshotFacts> snapshot_with_processes(const host& here, const std::string& id,
+                                                  const std::string& snapshot) {
+  const auto guest = find_guest(here, id);
+  if (!guest) return fail(code::SANDBOX_LOST, "its sandbox has ended");
+  return with_draft(here, snapshot, [&](int images) -> result<pb::SnapshotFacts> {
+    SPACE_TRY(here.files.processes().add_guest(
+        images, SPACE_TRY(os::read_file(AT_FDCWD, of_process(guest->pid, "exe"), 256 * mebibyte))));
+    await_hang_up(guest->pid);
+    const bool was_frozen = here.cgroups.is_frozen(id);
+    pb::criu::Manifest manifest;
+    auto facts = dump(here, id, *guest, snapshot, images, manifest);
+    const result<> closed = set_dumpable(*guest, false);
+    SPACE_TRY(here.cgroups.freeze(id, was_frozen));
+    SPACE_TRY(closed);
+    if (!facts && facts.error().code == code::WRONG_STATE)
+      facts.error().message += "; --files-only leaves the processes out";
+    if (facts) SPACE_TRY(finish_images(images, manifest));
+    return facts;
+  });
+}
+
+result<pb::SnapshotFacts> snapshot_with_saved_processes(const host& here, const std::string& id,
+                                                        const std::string& snapshot,
+                                                        const std::string& saved_in) {
+  return with_draft(here, snapshot, [&](int images) -> result<pb::SnapshotFacts> {
+    SPACE_TRY(here.files.processes().share(saved_in, images));
+    SPACE_TRY(match_volume_to(here, id, saved_in));
+    return here.files.snapshot_volume(id, snapshot);
+  });
+}
+
+}  // namespace space::launcher
