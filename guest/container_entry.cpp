@@ -1,5 +1,6 @@
 #include "guest/container_entry.hpp"
 
+#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "messages/guest_contract.hpp"
@@ -28,6 +29,9 @@ result<> follow_orders(int door) {
   os::packet last = SPACE_TRY(os::receive_packet(door));
   plan.filter = last.data;
   restore_fixtures();
+  // So that no device can be swapped for a link. An old engine may refuse the call.
+  mount_attr read_only{.attr_set = MOUNT_ATTR_RDONLY};
+  ::mount_setattr(AT_FDCWD, "/dev", 0, &read_only, sizeof read_only);
   return os::become_guest(plan, std::move(last.descriptors.at(0)), {});
 }
 
@@ -39,6 +43,12 @@ result<> enter_container() {
       SPACE_FD(::fcntl(connected.get(), F_DUPFD_CLOEXEC, os::first_reserved_fd), "copy a socket");
   const result<> entered = follow_orders(door.get());
   return os::send_packet(door.get(), entered.error().message).and_then([&] { return entered; });
+}
+
+result<> show_root() {
+  const auto door = SPACE_TRY(os::connect_to(guest_contract::door_path, SOCK_SEQPACKET));
+  const auto root = SPACE_FD(::open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE), "copy the root's mount");
+  return os::send_packet(door.get(), "", std::array{root.get()});
 }
 
 }  // namespace space::guest

@@ -8,4 +8,8 @@ namespace space::guest {
 /// Returns only if that fails.
 result<> enter_container();
 
+/// In place of that, sends the node the container's root without its mounts, for space-files to
+/// read.
+result<> show_root();
+
 }  // namespace space::guest

@@ -1,6 +1,7 @@
 #include "runtime/backends/docker_backend.hpp"
 
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "messages/guest_contract.hpp"
 #include "runtime/backends/docker_files.hpp"
@@ -70,8 +71,8 @@ result<> docker_backend::create(const sandbox_plan& plan) {
                               ? SPACE_TRY(image_of_template(plan.template_digest))
                               : plan.cloned_from;
   const std::string doorway = engine_.doors.path_of(plan.id);
-  SPACE_TRY(
-      engine_.doors.prepare(plan.id, "space-guest", plan.machine_id));  // Podman looks for it now.
+  // Podman looks for it already.
+  SPACE_TRY(engine_.doors.prepare(plan.id, "space-guest", plan.machine_id));
   json host = resources(plan.limits);
   host["CapAdd"] = capabilities;
   host["ShmSize"] = host["Memory"];
@@ -125,11 +126,20 @@ result<> docker_backend::watch(const std::string& id) {
 }
 
 std::string docker_backend::why_lost(const std::string& id) {
-  const auto about = engine_.api.get(engine_.container(id) + "/json");
-  if (!about)
-    return about.error().code == code::NOT_FOUND ? "its container was removed from outside"
-                                                 : "the Docker engine has stopped";
-  return "its container has stopped, as when it is killed from outside or its engine restarts";
+  using namespace std::chrono_literals;
+  // The guest's channel ends before the engine has noticed.
+  const auto give_up_at = std::chrono::steady_clock::now() + 2s;
+  for (;; std::this_thread::sleep_for(20ms)) {
+    const auto about = engine_.api.get(engine_.container(id) + "/json");
+    if (!about && about.error().code != code::NOT_FOUND) return "the Docker engine has stopped";
+    const std::string status = about ? text_at(*about, "/State/Status") : "removing";
+    if (status == "removing" || status == "dead") return "its container was removed from outside";
+    if (status == "running" && std::chrono::steady_clock::now() < give_up_at) continue;
+    if (status == "running") return "its guest has hung up";
+    return concat(
+        "its container has stopped, as when it is killed from outside or its engine restarts",
+        number_at(*about, "/State/OOMKilled") != 0 ? "; it had run out of memory" : "");
+  }
 }
 
 // ---- While it runs ----

@@ -12,6 +12,8 @@ namespace space::docker {
 
 result<doorways> doorways::open(const std::string& path, const std::string& programs, uid_t user) {
   constexpr size_t node_digits = 12;
+  if (path.find(':') != std::string::npos)
+    return fail(code::INVALID, "an engine cannot mount ", path, ", since it has a ':' in it");
   doorways made;
   made.path_ = path;
   SPACE_TRY(os::make_folder(AT_FDCWD, path, 0700));

@@ -1,10 +1,7 @@
 #include "runtime/backends/docker_engine.hpp"
 
-#include <curl/curl.h>
-
 #include <nlohmann/json.hpp>
 
-#include "runtime/os/files.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space::docker {
@@ -12,10 +9,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Of API 1.x. The oldest is Docker 19.03's, and the newest is the oldest that Docker 29 takes.
-constexpr int oldest_minor = 40;
+// Of API 1.x. Before Docker 20.10, the engine's seccomp profile refuses calls that the guest makes;
+// and the newest is the oldest that Docker 29 takes.
+constexpr int oldest_minor = 41;
 constexpr int newest_minor = 44;
-constexpr size_t max_answer_bytes = 64 << 20;
 
 int minor_of(const std::string& version) {
   return to_number<int>(version.substr(version.find('.') + 1)).value_or(0);
@@ -31,103 +28,32 @@ json parse_answer(std::string_view text) {
 
 }  // namespace
 
-struct engine::exchange {
-  const char* method;
-  std::string path;
-  std::string body;
-  int input = -1;
-  int output = -1;
-  std::chrono::seconds patience = 0s;  // Zero is for as long as the engine works on it.
-
-  CURL* transfer = nullptr;
-  os::unique_fd socket;
-  std::string answer;
-
-  long status() const {
-    long number = 0;
-    ::curl_easy_getinfo(transfer, CURLINFO_RESPONSE_CODE, &number);
-    return number;
-  }
-
-  static curl_socket_t give_socket(void* self, curlsocktype /*purpose*/,
-                                   curl_sockaddr* /*address*/) {
-    return static_cast<exchange*>(self)->socket.release();
-  }
-
-  static int is_connected(void* /*self*/, curl_socket_t /*socket*/, curlsocktype /*purpose*/) {
-    return CURL_SOCKOPT_ALREADY_CONNECTED;
-  }
-
-  static size_t read(char* room, size_t /*one*/, size_t size, void* self) {
-    const ssize_t count = ::read(static_cast<exchange*>(self)->input, room, size);
-    return count < 0 ? CURL_READFUNC_ABORT : count;
-  }
-
-  static size_t write(char* data, size_t /*one*/, size_t size, void* self) {
-    auto& call = *static_cast<exchange*>(self);
-    if (call.output >= 0 && call.status() == 200)
-      return os::write_all(call.output, {data, size}) ? size : 0;
-    return call.answer.append(data, size).size() > max_answer_bytes ? 0 : size;
-  }
-};
-
 engine::engine(std::string socket_path, dialer dial)
-    : socket_path_(std::move(socket_path)), dial_(std::move(dial)) {
-  ::curl_global_init(CURL_GLOBAL_DEFAULT);
-}
+    : socket_path_(std::move(socket_path)), dial_(std::move(dial)) {}
 
-result<json> engine::perform(exchange& call) {
-  constexpr long silence_seconds = 240;
-  const auto unreachable = [this](const std::string& cause) {
+result<json> engine::perform(const http_request& call) {
+  const auto answered =
+      dial_().and_then([&](const os::unique_fd& socket) { return exchange(socket.get(), call); });
+  if (!answered && answered.error().code == code::INTERRUPTED) return failure(answered.error());
+  if (!answered) {
     const std::lock_guard lock(mutex_);
     version_.clear();
+    const std::string& said = answered.error().message;
+    const std::string cause =
+        said.substr(said.find(socket_path_) == std::string::npos ? 0 : said.rfind(": ") + 2);
     return fail(code::UNSUPPORTED, "cannot reach the Docker engine at ", socket_path_, " (", cause,
-                "); start it, or name its socket in docker.socket of the node's config");
-  };
-  auto socket = dial_();
-  if (!socket) return unreachable(socket.error().message);
-  call.socket = std::move(*socket);
-
-  const std::unique_ptr<CURL, void (*)(CURL*)> transfer(::curl_easy_init(), ::curl_easy_cleanup);
-  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(
-      ::curl_slist_append(
-          ::curl_slist_append(nullptr, "Expect:"),
-          call.input >= 0 ? "Content-Type: application/x-tar" : "Content-Type: application/json"),
-      ::curl_slist_free_all);
-  call.transfer = transfer.get();
-  const auto set = [&](CURLoption option, auto value) {
-    ::curl_easy_setopt(call.transfer, option, value);
-  };
-  set(CURLOPT_URL, ("http://docker" + call.path).c_str());
-  set(CURLOPT_UNIX_SOCKET_PATH, "dialled");
-  set(CURLOPT_OPENSOCKETFUNCTION, exchange::give_socket);
-  set(CURLOPT_SOCKOPTFUNCTION, exchange::is_connected);
-  set(CURLOPT_READFUNCTION, exchange::read);
-  set(CURLOPT_WRITEFUNCTION, exchange::write);
-  for (const CURLoption option : {CURLOPT_OPENSOCKETDATA, CURLOPT_READDATA, CURLOPT_WRITEDATA})
-    set(option, &call);
-  set(CURLOPT_PROXY, "");
-  set(CURLOPT_NOSIGNAL, 1L);
-  set(CURLOPT_TIMEOUT, static_cast<long>(call.patience.count()));
-  set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-  set(CURLOPT_LOW_SPEED_TIME, silence_seconds);
-  set(CURLOPT_HTTPHEADER, headers.get());
-  set(CURLOPT_CUSTOMREQUEST, call.method);
-  if (call.input >= 0) {
-    set(CURLOPT_UPLOAD, 1L);
-  } else if (std::string_view(call.method) == "POST") {
-    set(CURLOPT_POSTFIELDS, call.body.c_str());
+                answered.error().system_error == EACCES
+                    ? "); spaced's user needs access to that socket, as the group docker has"
+                    : "); start it, or name its socket in docker.socket of the node's config");
   }
-  const CURLcode outcome = ::curl_easy_perform(call.transfer);
-  if (outcome == CURLE_WRITE_ERROR || outcome == CURLE_ABORTED_BY_CALLBACK)
-    return fail(code::INTERRUPTED, "a stream to or from the Docker engine broke off");
-  if (outcome != CURLE_OK) return unreachable(::curl_easy_strerror(outcome));
-
-  json answer = parse_answer(call.answer);
-  if (call.status() < 400 && text_at(answer, "/error").empty()) return answer;
+  json answer = parse_answer(answered->body);
+  const int status = answered->status;
+  if (status < 400 && text_at(answer, "/error").empty()) return answer;
   const std::string said = text_at(answer, "/message") + text_at(answer, "/error");
-  return fail(call.status() == 404 ? code::NOT_FOUND : code::INTERNAL,
-              "the Docker engine: ", printable(trim(said.empty() ? call.answer : said)));
+  return fail(status == 404   ? code::NOT_FOUND
+              : status == 409 ? code::WRONG_STATE
+                              : code::INTERNAL,
+              "the Docker engine: ", printable(trim(said.empty() ? answered->body : said)));
 }
 
 result<std::string> engine::introduce(std::chrono::seconds patience) {
@@ -135,15 +61,21 @@ result<std::string> engine::introduce(std::chrono::seconds patience) {
     const std::lock_guard lock(mutex_);
     if (!version_.empty()) return name_;
   }
-  exchange call{.method = "GET", .path = "/version", .patience = patience};
-  const json about = SPACE_TRY(perform(call));
+  const http_request call{.method = "GET", .path = "/version", .longest_silence = patience};
+  const auto answered = perform(call);
+  if (!answered && answered.error().code == code::UNSUPPORTED) return failure(answered.error());
+  const json about = answered.value_or(json());
   const std::string newest = text_at(about, "/ApiVersion");
+  if (newest.empty()) {
+    return fail(code::UNSUPPORTED, "what answers at ", socket_path_,
+                " is no Docker engine; name one's socket in docker.socket of the node's config");
+  }
   const bool is_podman = text_at(about, "/Components/0/Name").starts_with("Podman");
   const std::string name = printable(
       concat(is_podman ? "Podman " : "Docker ", text_at(about, "/Version"), ", API ", newest));
   if (minor_of(newest) < oldest_minor) {
     return fail(code::UNSUPPORTED, "the engine is too old (", name, "); SPACE needs API 1.",
-                oldest_minor, ", so upgrade to Docker 19.03 or Podman 4, or later");
+                oldest_minor, ", so upgrade to Docker 20.10 or Podman 4, or later");
   }
   if (const std::string oldest = text_at(about, "/MinAPIVersion");
       minor_of(oldest) > newest_minor) {
@@ -156,7 +88,7 @@ result<std::string> engine::introduce(std::chrono::seconds patience) {
   return name_ = name;
 }
 
-result<json> engine::perform_versioned(exchange call) {
+result<json> engine::perform_versioned(http_request call) {
   SPACE_TRY(introduce());
   {
     const std::lock_guard lock(mutex_);
@@ -166,7 +98,7 @@ result<json> engine::perform_versioned(exchange call) {
 }
 
 result<json> engine::get(const std::string& path) {
-  return perform_versioned({.method = "GET", .path = path, .patience = 60s});
+  return perform_versioned({.method = "GET", .path = path, .longest_silence = 60s});
 }
 
 result<json> engine::post(const std::string& path) { return perform_versioned({"POST", path}); }

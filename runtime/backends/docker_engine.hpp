@@ -5,7 +5,7 @@
 #include <mutex>
 #include <nlohmann/json_fwd.hpp>
 
-#include "runtime/os/fd.hpp"
+#include "runtime/backends/docker_http.hpp"
 
 namespace space::docker {
 
@@ -18,7 +18,8 @@ class engine {
 
   engine(std::string socket_path, dialer dial);
 
-  /// What the engine does not have is NOT_FOUND, and an engine that cannot be used UNSUPPORTED.
+  /// What the engine does not have is NOT_FOUND, what is in use WRONG_STATE, and an engine that
+  /// cannot be used UNSUPPORTED.
   result<json> get(const std::string& path);
   result<json> post(const std::string& path);
   result<json> post(const std::string& path, const json& body);
@@ -33,9 +34,8 @@ class engine {
   result<std::string> introduce(std::chrono::seconds patience = std::chrono::seconds(20));
 
  private:
-  struct exchange;
-  result<json> perform(exchange& call);
-  result<json> perform_versioned(exchange call);
+  result<json> perform(const http_request& call);
+  result<json> perform_versioned(http_request call);
 
   const std::string socket_path_;
   const dialer dial_;

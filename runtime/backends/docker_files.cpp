@@ -1,9 +1,12 @@
 #include "runtime/backends/docker_files.hpp"
 
 #include <filesystem>
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "messages/frame.hpp"
+#include "messages/guest_contract.hpp"
+#include "runtime/backends/backend_set.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/units.hpp"
@@ -46,6 +49,42 @@ result<pb::Reply> outcome_of(const os::unique_fd& worker) {
   return reply;
 }
 
+/// The API cannot mount an image, but a container can hand over its root. It is good until that
+/// container is removed.
+result<os::unique_fd> open_root(store& engine, const std::string& id, const std::string& tag) {
+  if (tag.empty()) return os::unique_fd();
+  const os::unique_fd door = SPACE_TRY(engine.doors.prepare(id, "space-guest"));
+  json host;
+  host["Binds"] = {engine.doors.path_of(id) + ":/dev/.space:ro"};
+  host["CapAdd"] = {"SYS_ADMIN"};  // To copy a mount. Nothing of the image is run.
+  SPACE_TRY(engine.create(
+      id, tag, {{"Entrypoint", {guest_contract::path, "show-root"}}, {"HostConfig", host}}));
+  SPACE_TRY(engine.api.post(engine.container(id) + "/start"));
+  const os::unique_fd guest = SPACE_TRY(engine.doors.admit(id, door));
+  auto shown = os::receive_packet(guest.get());
+  if (!shown || shown->descriptors.empty())
+    return fail(code::UNSUPPORTED, "the engine does not let a container copy its root's mount");
+  return std::move(shown->descriptors.front());
+}
+
+result<> compare_in(store& engine, const std::array<std::string, 3>& containers,
+                    const std::string& before, const std::string& after,
+                    const pb::ReadFiles& request, int output) {
+  std::array opening{
+      std::async(std::launch::async, [&] { return open_root(engine, containers[1], before); }),
+      std::async(std::launch::async, [&] { return open_root(engine, containers[2], after); })};
+  const os::unique_fd worker = SPACE_TRY(start_worker(engine, containers[0]));
+  pb::LauncherRequest order;
+  *order.mutable_read_files() = request;
+  SPACE_TRY(os::send_packet(worker.get(), order.SerializeAsString(), std::array{output}));
+  for (auto& side : opening) {
+    const os::unique_fd root = SPACE_TRY(side.get());
+    const int number = root.get();
+    SPACE_TRY(os::send_packet(worker.get(), "", std::span(&number, root ? 1 : 0)));
+  }
+  return outcome_of(worker).map([](const auto&) {});
+}
+
 }  // namespace
 
 result<pb::Template> unpack_image(store& engine, const std::string& tag,
@@ -67,23 +106,14 @@ result<pb::Template> unpack_image(store& engine, const std::string& tag,
 
 result<> compare_images(store& engine, const std::string& before, const std::string& after,
                         const pb::ReadFiles& request, int output) {
-  return engine.with_container([&](const std::string& id) -> result<> {
-    const os::unique_fd worker = SPACE_TRY(start_worker(engine, id));
-    pb::LauncherRequest order;
-    *order.mutable_read_files() = request;
-    SPACE_TRY(os::send_packet(worker.get(), order.SerializeAsString(), std::array{output}));
-    for (const std::string& tag : {before, after}) {
-      os::socket_pair tar = SPACE_TRY(os::make_socket_pair(SOCK_STREAM));
-      SPACE_TRY(os::send_packet(worker.get(), "", std::array{tar.theirs.get()}));
-      tar.theirs.reset();
-      const result<> sent = tag.empty() ? result<>() : engine.export_image(tag, tar.ours.get());
-      tar.ours.reset();
-      const auto taken = outcome_of(worker);
-      if (!sent && (taken || sent.error().code != code::INTERRUPTED)) return sent;
-      SPACE_TRY(taken);
-    }
-    return outcome_of(worker).map([](const auto&) {});
-  });
+  std::array<std::string, 3> containers;
+  for (std::string& id : containers) id = new_sandbox_id("docker");
+  result<> done = compare_in(engine, containers, before, after, request, output);
+  std::vector<std::future<result<>>> removals;  // What fails, the next start removes.
+  removals.reserve(containers.size());
+  for (const std::string& id : containers)
+    removals.push_back(std::async(std::launch::async, [&] { return engine.remove_container(id); }));
+  return done;
 }
 
 }  // namespace space::docker

@@ -2,7 +2,6 @@
 
 #include <future>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "runtime/backends/backend_set.hpp"
 #include "runtime/os/socket.hpp"
@@ -13,6 +12,7 @@ namespace {
 
 constexpr const char* node_label = "space.node";
 constexpr const char* sandbox_label = "space.sandbox";
+constexpr const char* gone_prefix = "gone-";
 
 }  // namespace
 
@@ -39,6 +39,7 @@ result<> store::create(const std::string& id, const std::string& tag, const json
 result<> store::remove_container(const std::string& id) {
   SPACE_TRY(api.remove(container(id) + "?force=true&v=true"));
   doors.remove(id);
+  remove_unused_images();
   return {};
 }
 
@@ -57,37 +58,58 @@ result<bool> store::has_image(const std::string& tag) {
 
 result<> store::commit(const std::string& id, const std::string& tag) {
   constexpr size_t max_layers = 64;  // Each branch or rollback adds one, and overlay2 takes 125.
-  const std::string made =
-      text_at(SPACE_TRY(api.post(concat("/commit?pause=true&container=space-", doors.node(), '-',
-                                        id, "&repo=", repository(), "&tag=", tag),
-                                 json::object())),
-              "/Id");
-  json details = SPACE_TRY(api.get(concat("/images/", image(tag), "/json")));
-  if (details.is_object() && details["RootFS"]["Layers"].size() > max_layers) {
-    SPACE_TRY(with_container([&](const std::string& source) -> result<> {
-      SPACE_TRY(create(source, tag, json::object()));
-      return import_image(
-          tag, [&](int output) { return api.download(container(source) + "/export", output); });
-    }));
-    std::ignore = api.remove("/images/" + made);
-  }
+  SPACE_TRY(api.post(concat("/commit?pause=true&container=space-", doors.node(), '-', id,
+                            "&repo=", repository(), "&tag=", tag),
+                     json::object()));
+  const json details = SPACE_TRY(api.get(concat("/images/", image(tag), "/json")));
+  if (details.contains(json::json_pointer(concat("/RootFS/Layers/", max_layers))))
+    SPACE_TRY(flatten(tag));
   ::sync();  // The engine does not, and only root could name its filesystem.
   return {};
 }
 
+result<> store::flatten(const std::string& tag) {
+  const std::string layered = tag_of_template(random_hex(16));
+  SPACE_TRY(add_tag(tag, layered));
+  result<> done = with_container([&](const std::string& id) -> result<> {
+    SPACE_TRY(create(id, layered, json::object()));
+    return import_image(
+        tag, [&](int output) { return api.download(container(id) + "/export", output); });
+  });
+  std::ignore = remove_image(layered);
+  return done;
+}
+
+result<> store::add_tag(const std::string& from, const std::string& to) {
+  SPACE_TRY(api.post(concat("/images/", image(from), "/tag?repo=", repository(), "&tag=", to)));
+  return {};
+}
+
 result<> store::rename_image(const std::string& from, const std::string& to) {
-  if (!SPACE_TRY(has_image(to)))
-    SPACE_TRY(api.post(concat("/images/", image(from), "/tag?repo=", repository(), "&tag=", to)));
+  if (!SPACE_TRY(has_image(to))) SPACE_TRY(add_tag(from, to));
   SPACE_TRY(remove_image(from));
   ::sync();
   return {};
 }
 
-// With `force`, Podman would remove the containers that use it too. So one that is in use stays,
-// until the next start finds it.
+// With `force`, Docker would keep an image that is in use for ever, nameless, and Podman would
+// remove its containers too.
 result<> store::remove_image(const std::string& tag) {
-  const bool is_podman = SPACE_TRY(api.introduce()).starts_with("Podman");
-  return api.remove(concat("/images/", image(tag), is_podman ? "" : "?force=true"));
+  result<> removed = api.remove("/images/" + image(tag));
+  if (removed || removed.error().code != code::WRONG_STATE) return removed;
+  const std::string later = gone_prefix + random_hex(16);
+  SPACE_TRY(add_tag(tag, later));
+  SPACE_TRY(api.remove("/images/" + image(tag)));
+  const std::lock_guard lock(mutex_);
+  if (!api.remove("/images/" + image(later))) gone_.insert(later);  // It may be free by now.
+  return {};
+}
+
+void store::remove_unused_images() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(gone_, [this](const std::string& tag) {
+    return api.remove("/images/" + image(tag)).has_value();
+  });
 }
 
 result<> store::import_image(const std::string& tag, const std::function<result<>(int)>& produce) {
@@ -105,18 +127,9 @@ result<> store::import_image(const std::string& tag, const std::function<result<
   if (const result<> produced = producing.get();
       !produced && (done || done.error().code != code::UNSUPPORTED))
     done = produced;
-  if (done)
-    done = api.post(concat("/images/", image(draft), "/tag?repo=", repository(), "&tag=", tag))
-               .map([](const auto&) {});
+  if (done) done = add_tag(draft, tag);
   std::ignore = remove_image(draft);
   return done;
-}
-
-result<> store::export_image(const std::string& tag, int output) {
-  return with_container([&](const std::string& id) -> result<> {
-    SPACE_TRY(create(id, tag, json::object()));
-    return api.download(container(id) + "/export", output);
-  });
 }
 
 result<inventory> store::list() {
@@ -136,7 +149,9 @@ result<inventory> store::list() {
         tags.insert(name.get<std::string>().substr(image("").size()));
     }
   }
+  const std::lock_guard lock(mutex_);
   for (const std::string& tag : tags) {
+    if (tag.starts_with(gone_prefix)) gone_.insert(tag);
     if (tag.starts_with(snapshot_prefix)) found.snapshots.push_back(tag);
     if (tag.starts_with("t-")) found.templates.push_back(tag.substr(2));
   }

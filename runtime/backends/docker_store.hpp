@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "runtime/backends/backend.hpp"
 #include "runtime/backends/docker_doorways.hpp"
 #include "runtime/backends/docker_engine.hpp"
@@ -10,6 +12,7 @@ namespace space::docker {
 ///
 ///     t-DIGEST     a template
 ///     snap-ID      a snapshot
+///     gone-ID      removed, but a container still stands on it
 ///     empty        for space-files
 ///
 /// Any thread may call, and calls block.
@@ -41,7 +44,6 @@ class store {
 
   /// `produce` writes a tar stream, on another thread.
   result<> import_image(const std::string& tag, const std::function<result<>(int socket)>& produce);
-  result<> export_image(const std::string& tag, int output);
 
   result<inventory> list();
 
@@ -51,6 +53,12 @@ class store {
  private:
   std::string repository() const { return "localhost/space-" + doors.node(); }
   std::string image(const std::string& tag) const { return concat(repository(), ':', tag); }
+  result<> add_tag(const std::string& from, const std::string& to);
+  result<> flatten(const std::string& tag);
+  void remove_unused_images();
+
+  std::mutex mutex_;
+  std::set<std::string> gone_;
 };
 
 }  // namespace space::docker

@@ -7,7 +7,7 @@
 namespace space::changes {
 
 struct tree {
-  std::string mounted_at;
+  std::string mounted_at;  // If it has no path, reading it may change the working directory.
   os::unique_fd root;
 };
 

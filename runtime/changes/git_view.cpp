@@ -39,6 +39,7 @@ bool git_view::tracks(const std::string& path, bool is_folder) {
   if (!owner->index) {
     const std::string index_path = join(owner->git_folder, "index");
     if (!find_file(index_path, max_index_bytes)) return false;
+    if (files_.mounted_at.empty() && ::fchdir(files_.root.get()) != 0) return false;
     owner->index.emplace(join(files_.mounted_at, index_path));
   }
   return owner->index->has(path_of(std::span(parts_).subspan(owner->depth)), is_folder);

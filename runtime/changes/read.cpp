@@ -38,9 +38,14 @@ result<> write_form(pb::ReadSnapshot::Form form, const changes::comparison& side
 
 result<> write_snapshot(pb::ReadSnapshot::Form form, const std::string& path,
                         const changed_paths& hints, int output_fd, const snapshot_roots& roots) {
-  if (path.find('\0') != std::string::npos) return fail(code::INVALID, "the path has a NUL byte");
   const changes::comparison sides{SPACE_TRY(open_tree(roots.before)),
                                   SPACE_TRY(open_tree(roots.after)), hints};
+  return write_snapshot(form, path, sides, output_fd);
+}
+
+result<> write_snapshot(pb::ReadSnapshot::Form form, const std::string& path,
+                        const changes::comparison& sides, int output_fd) {
+  if (path.find('\0') != std::string::npos) return fail(code::INVALID, "the path has a NUL byte");
   archive::buffered_sink output(
       [output_fd](std::string_view data) { return os::write_all(output_fd, data); });
   SPACE_TRY(write_form(form, sides, archive::normal_path(path), std::ref(output)));

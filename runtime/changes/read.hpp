@@ -4,7 +4,7 @@
 #include <string>
 
 #include "messages/result.hpp"
-#include "runtime/changes/changed_paths.hpp"
+#include "runtime/changes/comparison.hpp"
 
 namespace space {
 
@@ -19,5 +19,8 @@ struct snapshot_roots {
 result<> write_snapshot(pb::ReadSnapshot::Form form, const std::string& path,
                         const changed_paths& hints, int output_fd,
                         const snapshot_roots& roots = {});
+
+result<> write_snapshot(pb::ReadSnapshot::Form form, const std::string& path,
+                        const changes::comparison& sides, int output_fd);
 
 }  // namespace space

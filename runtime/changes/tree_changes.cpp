@@ -18,6 +18,11 @@ result<bool> is_untouched(const archive::tree_entry& before, const archive::tree
                       is_folder ? 0 : status.st_mtim.tv_sec);
   };
   if (attributes(before.status) != attributes(after.status)) return false;
+  // Overlays show the inode of the layer that they share, and nobody can set a ctime.
+  const auto identity = [](const struct stat& status) {
+    return std::tuple(status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  };
+  if (identity(before.status) == identity(after.status)) return true;
   return changes::have_same_contents(before, after);
 }
 

@@ -4,7 +4,7 @@
 
 namespace space {
 
-/// For two folders of which no filesystem has kept a record: reads both whole.
+/// For two folders of which no filesystem has kept a record: walks both whole.
 result<changed_paths> find_changed_paths(int before, int after);
 
 }  // namespace space

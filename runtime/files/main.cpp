@@ -1,10 +1,10 @@
 // space-files: in a container of its own, does for the Docker backend what the launcher's confined
-// children do for the others. Its node sends a request with a socket, and then one for each tar.
+// children do for the others. Its node sends a request with a socket, and then a socket for
+// the template's tar, or the root of each side of a comparison.
 #include "messages/frame.hpp"
 #include "messages/guest_contract.hpp"
 #include "messages/launcher.pb.h"
 #include "runtime/archive/pack.hpp"
-#include "runtime/archive/unpack.hpp"
 #include "runtime/changes/read.hpp"
 #include "runtime/changes/tree_changes.hpp"
 #include "runtime/os/socket.hpp"
@@ -41,32 +41,23 @@ result<> unpack(int node, const pb::UnpackTemplate& request, int input) {
   return archive::pack(root.get(), write, {.shown_root = "/", .keep_identity = true});
 }
 
-result<os::unique_fd> receive_side(int node, const char* path) {
-  os::unique_fd root = SPACE_TRY(new_folder(path));
-  const os::unique_fd tar = SPACE_TRY(next_socket(node));
-  archive::source stream = archive::read_from(tar.get());
-  if (!SPACE_TRY(archive::peek(stream, 1)).empty()) {
-    archive::reader input(std::cref(stream));
-    archive::unpacker tree(
-        root.get(),
-        {.shown_root = "/", .link_policy = archive::links::stay_in_root, .is_image = true});
-    SPACE_TRY(tree.unpack(input));
-    SPACE_TRY(archive::drain(stream));
-    for (const char* name : engine_files) std::ignore = archive::remove_tree(root.get(), name);
-    SPACE_TRY(tree.finish(root.get()));
-  }
-  SPACE_TRY(os::send_packet(node, done_reply().SerializeAsString()));
-  return root;
+/// What it removes is gone only from a container that was made for this.
+result<changes::tree> receive_side(int node) {
+  const os::packet side = SPACE_TRY(os::receive_packet(node));
+  if (side.descriptors.empty()) return changes::tree{"", SPACE_TRY(new_folder("/empty"))};
+  os::unique_fd root =
+      SPACE_TRY(os::open_at(side.descriptors[0].get(), ".", O_RDONLY | O_DIRECTORY));
+  for (const char* name : engine_files) std::ignore = archive::remove_tree(root.get(), name);
+  return changes::tree{"", std::move(root)};
 }
 
 result<> compare(int node, const pb::ReadFiles& request, int output) {
-  const os::unique_fd before = SPACE_TRY(receive_side(node, "/old"));
-  const os::unique_fd after = SPACE_TRY(receive_side(node, "/new"));
-  const bool compares =
-      request.form() != pb::ReadSnapshot::TEMPLATE && request.form() != pb::ReadSnapshot::WHOLE;
-  const changed_paths hints =
-      compares ? SPACE_TRY(find_changed_paths(before.get(), after.get())) : changed_paths();
-  return write_snapshot(request.form(), request.path(), hints, output);
+  changed_paths hints;
+  changes::tree before = SPACE_TRY(receive_side(node));
+  const changes::comparison sides{std::move(before), SPACE_TRY(receive_side(node)), hints};
+  if (request.form() != pb::ReadSnapshot::TEMPLATE && request.form() != pb::ReadSnapshot::WHOLE)
+    hints = SPACE_TRY(find_changed_paths(sides.before.root.get(), sides.after.root.get()));
+  return write_snapshot(request.form(), request.path(), sides, output);
 }
 
 result<> serve(int node) {

@@ -25,6 +25,7 @@ def pytest_addoption(parser):
     parser.addoption("--bin", type=Path, default=built, help="the folder of the binaries")
     parser.addoption("--backend", default="native", help="the backend of every session")
     parser.addoption("--engine", default="docker", choices=engine.PROGRAMS, help="for that backend")
+    parser.addoption("--user", type=int, default=0, help="start spaced as this uid: Docker only")
     parser.addoption("--rootfs", type=Path, help="a tarball from `make-template default`")
     parser.addoption("--dev-rootfs", type=Path, help="a tarball from this folder's recipe")
     parser.addoption("--agent", type=Path, help="an npm prefix with Claude Code in it")
@@ -115,7 +116,7 @@ def settings_for(request, engine_of, pytestconfig):
         if backend in machines.NAMES:
             return machines.settings(backend, request.getfixturevalue("guest_image"), options)
         if backend == "docker":
-            return {"docker.socket": str(engine_of(options.engine).socket), "warm_pool.max": 2}
+            return engine_of(options.engine).settings()
         return {"native.criu": str(options.criu or "/nowhere")}
 
     return settings
@@ -124,11 +125,13 @@ def settings_for(request, engine_of, pytestconfig):
 @pytest.fixture(scope="session")
 def running_node(public_folder, binaries, authority, settings_for, pytestconfig):
     @contextlib.contextmanager
-    def run(config, rootfs=None, disk=None):
-        config = {"microvm.image": "/nowhere"} | settings_for(pytestconfig.option.backend) | config
+    def run(config, rootfs=None, disk=None, backend=None, user=None):
+        backend = backend or pytestconfig.option.backend
+        user = pytestconfig.option.user if user is None else user
+        config = {"microvm.image": "/nowhere"} | settings_for(backend) | config
         folder = Path(tempfile.mkdtemp(prefix="node-", dir=public_folder))
         folder.chmod(0o755)
-        node = Node(folder, binaries, pytestconfig.option.backend, config, authority, disk)
+        node = Node(folder, binaries, backend, config, authority, disk, user)
         node.has_python = bool(rootfs)
         node.start()
         try:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from . import host
 from .cli import Cli, finish
+from .engine import GROUP, Engine
 from .waiting import PATIENCE, eventually
 
 # Every daemon is started with this in its environment and in an open file: no sandbox may see it.
@@ -24,7 +25,7 @@ def free_port():
 
 
 class Node:
-    def __init__(self, folder, binaries, backend, config, authority, disk=None):
+    def __init__(self, folder, binaries, backend, config, authority, disk=None, user=0):
         """`config` maps keys such as "warm_pool.max" to values. The state goes on `disk`."""
         self.folder = folder
         self.bin = binaries
@@ -39,7 +40,12 @@ class Node:
             "PLANTED": PLANTED,
             "SSL_CERT_FILE": str(authority.file),
         }
-        self.space = Cli(self)
+        self.engine = Engine.by_socket.get(config.get("docker.socket"))
+        self.has_pool = not user and not config.get("docker.only")
+        assert self.has_pool or "docker.socket" in config, "it would look for the host's engine"
+        self.identity = {"user": user, "group": user, "extra_groups": [GROUP]} if user else {}
+        os.chown(folder, user, user)
+        self.space = Cli(self, **self.identity)
         self.clients = []
         self.tenants = {0}
         self.secret_owners = set()
@@ -66,6 +72,7 @@ class Node:
                 env=self.environment,
                 pass_fds=[descriptor.fileno()],
                 start_new_session=True,
+                **self.identity,
             )
         eventually(self._listens, "spaced to listen")
 
@@ -99,10 +106,18 @@ class Node:
         return found
 
     def in_pool(self, folder):
-        return os.listdir(Path(self.launcher().folder, "root/pool", folder))
+        """With what stands in for that folder in its engine."""
+        found = []
+        if self.has_pool:
+            found += os.listdir(Path(self.launcher().folder, "root/pool", folder))
+        if self.engine:
+            found += self.engine.holdings((self.state / "docker/node").read_text())[folder]
+        return found
 
     def saved_processes(self):
         """The folders of CRIU's images."""
+        if not self.has_pool:
+            return []
         store = Path(self.launcher().folder, "root/pool/processes")
         return [folder for folder in store.iterdir() if folder.is_dir()]
 
