@@ -35,6 +35,8 @@ constexpr auto rows = std::to_array<row>({
     {"download", download_row},
     {"connections", connections_row},
     {"remote", remote_row},
+    {"microvm", microvm_row},
+    {"docker", docker_row},
     {"sustained", sustained_row},
 });
 
@@ -74,6 +76,7 @@ result<int> bench_main(const cli::invocation& call) {
   }
   chosen.work_folder = SPACE_TRY(from_bench_run("BENCH_WORK"));
   chosen.script_folder = SPACE_TRY(from_bench_run("BENCH_SCRIPTS"));
+  chosen.guest_kernel = SPACE_TRY(from_bench_run("BENCH_GUEST_KERNEL"));
   chosen.rootfs_tarball = rootfs ? *rootfs : SPACE_TRY(from_bench_run("BENCH_ROOTFS"));
 
   testbed bed(chosen);

@@ -31,4 +31,7 @@ result<> connections_row(testbed& bed);
 
 result<> remote_row(testbed& bed);
 
+result<> microvm_row(testbed& bed);
+result<> docker_row(testbed& bed);
+
 }  // namespace space::bench

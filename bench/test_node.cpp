@@ -121,10 +121,14 @@ result<uint64_t> test_node::memory_bytes() const {
   return SPACE_TRY(metric(status, "RssAnon")) * kibibyte;
 }
 
-result<os::unique_fd> test_node::open_pool() const {
+result<std::string> test_node::pool_path() const {
   const std::vector<pid_t> launchers = SPACE_TRY(helpers_of(pid_));
   if (launchers.empty()) return fail(code::NOT_FOUND, "spaced has no launcher");
-  return os::open_at(AT_FDCWD, concat("/proc/", launchers.front(), "/root/pool"), O_DIRECTORY);
+  return concat("/proc/", launchers.front(), "/root/pool");
+}
+
+result<os::unique_fd> test_node::open_pool() const {
+  return os::open_at(AT_FDCWD, SPACE_TRY(pool_path()), O_DIRECTORY);
 }
 
 result<double> test_node::mebibytes_on_disk() const {

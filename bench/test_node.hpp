@@ -38,6 +38,8 @@ class test_node {
   /// up after the others.
   result<> wait_for_clean_up() const;
 
+  result<std::string> pool_path() const;
+
   /// What the pool holds, data and metadata, once all of it is written.
   result<double> mebibytes_on_disk() const;
 

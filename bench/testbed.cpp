@@ -21,7 +21,11 @@ result<test_node*> testbed::node() {
 
 result<std::unique_ptr<test_node>> testbed::another_node(const std::string& name,
                                                          const std::string& config) {
-  return test_node::start(binaries_ + "/spaced", path(name), config, settings_.rootfs_tarball);
+  // Or `auto` would take the host's own, where it has one.
+  const char* no_image =
+      config.find("microvm.image") == std::string::npos ? "microvm.image = '/nowhere'\n" : "";
+  return test_node::start(binaries_ + "/spaced", path(name), no_image + config,
+                          settings_.rootfs_tarball);
 }
 
 result<program> testbed::peer(const std::string& name) {
@@ -32,6 +36,14 @@ result<program> testbed::peer(const std::string& name) {
     for (const std::string_view word : split(lines, "\n")) peers_[name].emplace_back(word);
   }
   return peers_[name];
+}
+
+result<bool> has_warm_sandbox(const testbed& bed, const test_node& node) {
+  const program tree{bed.space().front() + "-admin", "tree", "--json"};
+  const std::string actors =
+      SPACE_TRY(output_of(program{"/usr/bin/env", "SPACE_ADDR=" + node.address()} + tree));
+  return actors.find("pool-slot") != std::string::npos &&
+         actors.find("starting") == std::string::npos;
 }
 
 result<> run_in(client& node, const std::string& session, const program& argv) {

@@ -11,6 +11,7 @@ struct settings {
   std::string work_folder;
   std::string rootfs_tarball;
   std::string script_folder;
+  std::string guest_kernel;
   bool is_short = false;
   std::set<std::string> peers_left_out;
 };
@@ -32,6 +33,8 @@ class testbed {
   result<test_node*> node();
   result<std::unique_ptr<test_node>> another_node(const std::string& name,
                                                   const std::string& config);
+  const std::string& binaries() const { return binaries_; }
+  const std::string& guest_kernel() const { return settings_.guest_kernel; }
   program space() const { return {binaries_ + "/space"}; }
   program space_at(const std::string& address) const {
     return program{"/usr/bin/env", "SPACE_ADDR=" + address} + space();
@@ -46,6 +49,9 @@ class testbed {
   std::unique_ptr<test_node> node_;
   std::map<std::string, program> peers_;
 };
+
+/// And none is being started.
+result<bool> has_warm_sandbox(const testbed& bed, const test_node& node);
 
 /// Through the client library. Fails unless the command exits with 0.
 result<> run_in(client& node, const std::string& session, const program& argv);

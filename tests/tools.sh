@@ -64,6 +64,8 @@ agent_folder() {
 # The program is `criu` in it.
 criu_folder() { cached "criu-$(digest_of "$repository/config/get-criu")" "$repository/config/get-criu"; }
 
+guest_kernel_folder() { cached guest-kernel unpack_guest_kernel; }
+
 kernel_folder() { cached kernel unpack_package linux-image-cloud-amd64; }
 
 pip_install() {

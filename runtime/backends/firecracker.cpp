@@ -85,8 +85,8 @@ class firecracker : public vmm {
   }
 
   // It hangs up while nothing listens, and says nothing while the driver is not yet there.
-  result<channel> connect(const vmm_door& door, std::chrono::milliseconds patience) const override {
-    for (const auto deadline = os::clock::now() + patience; os::clock::now() < deadline;) {
+  result<channel> connect(const vmm_door& door) const override {
+    for (const auto deadline = os::clock::now() + door.patience; os::clock::now() < deadline;) {
       channel made{SPACE_TRY(door.connect(pb::CHANNEL))};
       if (os::send_mark(made.data.get(), concat("CONNECT ", machine_contract::vsock_port, '\n'),
                         1s) &&

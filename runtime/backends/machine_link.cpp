@@ -92,9 +92,10 @@ result<> machine_link::serve(vmm::channel to) {
       eventfd_t rings = 0;
       ::eventfd_read(doorbell_.get(), &rings);
     });
-    waits.wake_by(last_heard_ + silence_limit_);
+    const auto patience = under_way_.empty() ? silence_limit_ : 4 * silence_limit_;
+    waits.wake_by(last_heard_ + patience);
     waits.wait_and_handle();
-    if (going_on && os::clock::now() >= last_heard_ + silence_limit_)
+    if (going_on && os::clock::now() >= last_heard_ + patience)
       going_on = fail(code::SANDBOX_LOST, "its machine hangs");
   }
   end(going_on.error());  // Before the tunnels close, so that their users can ask why.

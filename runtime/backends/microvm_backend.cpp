@@ -187,7 +187,7 @@ vmm_door microvm_backend::door_to(const std::string& id) const {
     request.mutable_save_machine_memory();
     return outer_.call(id, request).map([](const auto&) {});
   };
-  return {connect, write_back};
+  return {connect, write_back, settings_.patience};
 }
 
 microvm_backend::machine microvm_backend::find(const std::string& id) const {
@@ -204,7 +204,7 @@ result<std::shared_ptr<machine_link>> microvm_backend::link_to(const std::string
     return known.link;
   }
   auto channel = (known.is_running ? result<>() : vmm_->resume(door_to(id))).and_then([&] {
-    return vmm_->connect(door_to(id), settings_.patience);
+    return vmm_->connect(door_to(id));
   });
   if (!channel)
     return fail(code::SANDBOX_LOST,

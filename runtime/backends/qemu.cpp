@@ -37,13 +37,14 @@ class monitor {
  public:
   static result<monitor> open(const vmm_door& door) {
     monitor opened;
+    opened.patience_ = door.patience;
     opened.socket_ = SPACE_TRY(door.connect(pb::CONTROL));
     SPACE_TRY(opened.run("qmp_capabilities"));
     return opened;
   }
 
   result<> run(const char* command, const json& arguments = json::object()) const {
-    constexpr auto patience = 60s;
+    const auto patience = patience_;
     constexpr int max_other_lines = 100;  // Its greeting, and events.
     SPACE_TRY(os::send_mark(socket_.get(),
                             json{{"execute", command}, {"arguments", arguments}}.dump() + '\n',
@@ -61,6 +62,7 @@ class monitor {
 
  private:
   os::unique_fd socket_;
+  std::chrono::milliseconds patience_{};
 };
 
 // RAM is a private mapping of the volume's `memory`, which the launcher brings up to date. QEMU
@@ -125,7 +127,8 @@ class qemu : public vmm {
     return SPACE_TRY(monitor::open(door)).run("cont");
   }
 
-  result<channel> connect(const vmm_door& door, std::chrono::milliseconds patience) const override {
+  result<channel> connect(const vmm_door& door) const override {
+    const auto patience = door.patience;
     channel made{SPACE_TRY(door.connect(pb::CHANNEL)), SPACE_TRY(door.connect(pb::MARKS))};
     const std::string mark = random_hex(machine_contract::mark_bytes);
     SPACE_TRY(os::send_mark(made.kept_open.get(), mark, patience));

@@ -1,6 +1,8 @@
 // What differs between the two VMMs. Paths are those of the jail: see launcher/machines.cpp.
 #pragma once
 
+#include <chrono>
+#include <functional>
 #include <memory>
 
 #include "messages/launcher.pb.h"
@@ -17,6 +19,7 @@ struct machine_plan {
 struct vmm_door {
   std::function<result<os::unique_fd>(pb::MachineSocket)> connect;
   std::function<result<>()> write_back_memory;
+  std::chrono::milliseconds patience;  // For one answer.
 };
 
 /// Calls block, and fail if the VMM hangs.
@@ -44,8 +47,7 @@ class vmm {
   };
 
   /// To space-machine, once that is ready.
-  virtual result<channel> connect(const vmm_door& door,
-                                  std::chrono::milliseconds patience) const = 0;
+  virtual result<channel> connect(const vmm_door& door) const = 0;
 };
 
 std::unique_ptr<vmm> make_firecracker();
@@ -53,7 +55,8 @@ std::unique_ptr<vmm> make_qemu();
 
 /// For both. A panic ends the VMM.
 constexpr const char* kernel_arguments =
-    "console=ttyS0 loglevel=2 panic=-1 pci=off i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd "
+    "console=ttyS0 loglevel=2 panic=-1 oops=panic unknown_nmi_panic pci=off i8042.noaux "
+    "i8042.nomux i8042.nopnp i8042.dumbkbd "
     "cryptomgr.notests init_on_alloc=0";
 
 }  // namespace space

@@ -1,8 +1,6 @@
 """Remote clients: TLS, API keys, tenants and quotas."""
 
 import contextlib
-import itertools
-import json
 import os
 import re
 import signal
@@ -14,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from harness import images, wire
-from harness.cli import Cli, finish
+from harness.cli import finish
 from harness.node import free_port
+from harness.remote import Remote, port_of
 from harness.waiting import PATIENCE, eventually
 
 LOCAL_USER = 61001
@@ -33,34 +32,6 @@ CONFIG = {
     "tenants.Small.disk": "100M",
     f'tenants."uid:{LOCAL_USER}".sessions': 1,
 }
-numbers = itertools.count()
-
-
-def logged(node, field):
-    lines = (json.loads(line) for line in node.log.read_text().splitlines())
-    return [line[field] for line in lines if field in line][-1]
-
-
-def port_of(node):
-    return int(logged(node, "address").rpartition(":")[2])
-
-
-class Remote(Cli):
-    """The `space` command, over TLS with a new key."""
-
-    def __init__(self, node, tenant=None, *options):
-        super().__init__(node)
-        self.name = f"key{next(numbers)}"
-        self.tenant = tenant or self.name
-        self.key = node.space("key", "create", self.name, "--tenant", self.tenant, *options).text()
-        self.env = {
-            "SPACE_ADDR": f"tls://127.0.0.1:{port_of(node)}",
-            "SPACE_API_KEY": self.key,
-            "SPACE_CA_FILE": str(node.state / "remote-ca.pem"),
-        }
-
-    def start(self, *args, env=None, **popen):
-        return super().start(*args, env={**self.env, **(env or {})}, **popen)
 
 
 class Raw(wire.Connection):

@@ -1,0 +1,178 @@
+"""What is particular to a microVM: its jail, its own kernel, and the ways in which it can end."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+from harness import host, machines
+from harness.waiting import eventually
+
+pytestmark = [pytest.mark.only_on(*machines.NAMES), pytest.mark.timeout(900)]
+
+MIB = 1 << 20
+JAILED = {"disk", "second", "template", "memory", "shared", "state", "image", "dev"}
+
+
+def sandbox_of(session):
+    actors = session.space.node.actors()
+    (place,) = (
+        n for n, a in enumerate(actors) if a["kind"] == "session" and a["name"] == session.id
+    )
+    return actors[place + 1]["name"]
+
+
+def vmm_of(session):
+    sandbox = sandbox_of(session)
+    for process in host.processes():
+        with contextlib.suppress(OSError):
+            if f"/work/{sandbox}" in (process.folder / "cgroup").read_text():
+                return process
+    raise AssertionError(f"no process is in the cgroup of {sandbox}")
+
+
+def anonymous_bytes(vmm):
+    return int(host.process(vmm.pid).status["RssAnon"].split()[0]) * 1024
+
+
+def assert_ends_alone(space, session, end_it, *words):
+    neighbour = space.create()
+    session.write("snapshotted")
+    session.snapshot()
+    session.sh("echo flushed >/later && sync").text()
+    client = session.start_ready("echo ready; sleep 601")
+    end_it(vmm_of(session))
+    _, said = client.communicate(timeout=600)
+    assert client.returncode == 125
+    for word in words:
+        assert word in said.decode()
+    assert neighbour.answers()
+    eventually(lambda: session.state() == "suspended", "the session to be suspended")
+    assert words[0] in session.inspect()["note"]
+    assert session.exec("cat", "/file", "/later").text() == "snapshottedflushed"
+
+
+def test_it_has_its_own_kernel_and_no_network_device(session):
+    script = "cat /proc/sys/kernel/random/boot_id; tail -n +3 /proc/net/dev | cut -d: -f1"
+    boot_id, *devices = session.sh(script).text().split()
+    assert boot_id not in Path("/proc/sys/kernel/random/boot_id").read_text()
+    assert devices == ["lo"]
+
+
+@pytest.mark.smoke
+@pytest.mark.trust(8)
+def test_each_vmm_is_jailed(node, space):
+    vmms = [vmm_of(space.create()) for _ in range(2)]
+    users = {vmm.status["Uid"] for vmm in vmms} | {host.process(node.daemon.pid).status["Uid"]}
+    assert len(users) == 3
+    for kind in ["mnt", "net", "pid", "ipc"]:
+        folders = [vmm.folder for vmm in vmms] + [host.process(os.getpid()).folder]
+        assert len({os.readlink(folder / "ns" / kind) for folder in folders}) == 3
+    vmm = vmms[0]
+    assert "0" not in vmm.status["Uid"].split() + vmm.status["Gid"].split()
+    assert int(vmm.status["CapPrm"], 16) == 0
+    assert vmm.status["Seccomp"] == "2"
+    assert b"PLANTED" not in (vmm.folder / "environ").read_bytes()
+    devices = (vmm.folder / "net/dev").read_text().splitlines()[2:]
+    assert [line.split(":")[0].strip() for line in devices] == ["lo"]
+    root = vmm.folder / "root"
+    programs = {"usr", "bin", "sbin", "lib", "lib64", "firecracker", "firecracker.pid", "run"}
+    assert {name for name in os.listdir(root) if not name.endswith(".sock")} <= JAILED | programs
+    for name in ["template", "shared", "image"]:
+        assert os.statvfs(root / name).f_flag & os.ST_RDONLY
+    opened = [os.readlink(link) for link in (vmm.folder / "fd").iterdir()]
+    assert not [path for path in opened if "planted" in path or str(node.state) in path]
+
+
+@pytest.mark.trust(8)
+def test_a_link_planted_in_the_jail_is_not_followed(session, public_folder):
+    session.background("sleep 601")
+    control = vmm_of(session).folder / "root/control.sock"
+    with socket.socket(socket.AF_UNIX) as bait:
+        bait.bind(str(public_folder / f"{session.id}.sock"))
+        bait.listen()
+        bait.setblocking(False)
+        control.unlink()
+        control.symlink_to(bait.getsockname())
+        session.do("snapshot").refused("control.sock")
+        with pytest.raises(BlockingIOError):
+            bait.accept()
+
+
+@pytest.mark.smoke
+def test_a_vmm_that_crashes_ends_only_its_sandbox(space, session):
+    assert_ends_alone(
+        space, session, lambda vmm: os.kill(vmm.pid, signal.SIGKILL), "machine has ended"
+    )
+
+
+@pytest.mark.only_on("qemu")
+def test_a_kernel_that_panics_ends_only_its_sandbox(space, session):
+    def interrupt(vmm):
+        with socket.socket(socket.AF_UNIX) as control:
+            control.connect(str(vmm.folder / "root/control.sock"))
+            for command in ["qmp_capabilities", "inject-nmi"]:
+                control.sendall(json.dumps({"execute": command}).encode())
+            while control.recv(4096):
+                pass
+
+    assert_ends_alone(space, session, interrupt, "Kernel panic")
+
+
+def test_a_vmm_that_hangs_ends_only_its_sandbox(start_node, pytestconfig):
+    space = start_node({"microvm.patience": "90s" if pytestconfig.option.kvm else "15s"}).space
+    assert_ends_alone(space, space.create(), lambda vmm: os.kill(vmm.pid, signal.SIGSTOP), "hangs")
+
+
+def test_memory_that_is_freed_goes_back_to_the_host(session):
+    vmm = vmm_of(session)
+    session.sh("dd if=/dev/zero of=/dev/shm/held bs=1M count=200").text()
+    full = anonymous_bytes(vmm)
+    session.exec("rm", "/dev/shm/held").text()
+    eventually(lambda: anonymous_bytes(vmm) < full - 120 * MIB, "the memory to go back")
+
+
+@pytest.mark.trust(20)
+def test_branches_come_of_one_snapshot_and_copy_neither_memory_nor_disk(node, space, session):
+    session.sh("yes | head -c 100000000 | tee /dev/shm/held >/held").text()
+    session.background("sleep 601")
+    parent = anonymous_bytes(vmm_of(session))
+    branches = space.branches(session.id, 3)
+    assert len(session.history("branch")) == 1
+    used = node.metric("space_storage_bytes", kind="used")
+    for branch in [*branches, *space.branches(session.history("branch")[0]["id"], 3)]:
+        assert anonymous_bytes(vmm_of(branch)) < parent - 80 * MIB
+    assert node.metric("space_storage_bytes", kind="used") < used + 50 * MIB
+    script = "head -c 16 /dev/urandom | od -An -tx1"
+    assert len({branch.sh(script).text() for branch in branches}) == 3
+    assert branches[0].sh("cmp /held /dev/shm/held && echo same").text() == "same"
+
+
+def test_a_machine_outlives_the_daemon_awake_or_asleep(start_node):
+    node = start_node()
+    session = node.space.create()
+    process = session.background("sleep 601")
+    asleep = node.space.branch(session.id)
+    asleep.do("suspend").text()
+    node.restart(signal.SIGKILL)
+    for each in [session, asleep]:
+        assert each.count("sleep 601") == 1
+        each.do("kill", process).text()
+
+
+def test_files_move_to_and_from_the_native_backend(space, session):
+    session.write("from a machine")
+    session.exec("rm", "/etc/passwd").text()
+    session.background("sleep 601")
+    space("branch", "--backend", "native", session.id).refused("--files-only")
+    native = space.branch(session.id, "--backend", "native", "--files-only")
+    native.write("from the host's kernel", "/other")
+    assert native.do("diff").text() == "A /other"
+    back = space.branch(native.id, "--backend", space.node.backend)
+    assert [each.inspect()["backend"] for each in [native, back]] == ["native", space.node.backend]
+    script = "cat /file /other; test ! -e /etc/passwd"
+    assert back.sh(script, "-u", "0").text() == "from a machinefrom the host's kernel"
