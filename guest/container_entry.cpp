@@ -11,9 +11,10 @@
 namespace space::guest {
 namespace {
 
-/// Docker lays empty files over the image's.
+/// An engine mounts files of its own over the image's, and Docker lays empty ones between.
 void restore_fixtures() {
   for (const auto& [path, text] : guest_contract::fixtures) {
+    ::umount2(concat('/', path).c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
     const auto file =
         os::open_at(AT_FDCWD, concat('/', path), O_WRONLY | O_NONBLOCK, 0, RESOLVE_NO_SYMLINKS);
     struct stat status{};

@@ -235,11 +235,11 @@ result<pb::FileSurvey> docker_backend::survey(const std::string& /*id*/, uint64_
 
 result<pb::SnapshotFacts> docker_backend::snapshot(const std::string& id,
                                                    const snapshot_plan& plan) {
-  const result<> made = engine_.commit(id, plan.snapshot);
+  const auto made = engine_.commit(id, plan.snapshot);
   if (!made && made.error().code == code::NOT_FOUND)
     return fail(code::SANDBOX_LOST, files_are_gone, "; `space resume` it first");
-  SPACE_TRY(made);
   pb::SnapshotFacts facts;
+  facts.set_disk_bytes(SPACE_TRY(made));
   facts.set_generation(std::chrono::system_clock::now().time_since_epoch().count());
   return facts;
 }

@@ -56,16 +56,17 @@ result<bool> store::has_image(const std::string& tag) {
   return found.has_value();
 }
 
-result<> store::commit(const std::string& id, const std::string& tag) {
+result<uint64_t> store::commit(const std::string& id, const std::string& tag) {
   constexpr size_t max_layers = 64;  // Each branch or rollback adds one, and overlay2 takes 125.
   SPACE_TRY(api.post(concat("/commit?pause=true&container=space-", doors.node(), '-', id,
                             "&repo=", repository(), "&tag=", tag),
                      json::object()));
+  const json layers = SPACE_TRY(api.get(concat("/images/", image(tag), "/history")));
   const json details = SPACE_TRY(api.get(concat("/images/", image(tag), "/json")));
   if (details.contains(json::json_pointer(concat("/RootFS/Layers/", max_layers))))
     SPACE_TRY(flatten(tag));
   ::sync();  // The engine does not, and only root could name its filesystem.
-  return {};
+  return number_at(layers, "/0/Size");
 }
 
 result<> store::flatten(const std::string& tag) {

@@ -38,7 +38,9 @@ class store {
   result<> with_container(const std::function<result<>(const std::string& id)>& work);
 
   result<bool> has_image(const std::string& tag);
-  result<> commit(const std::string& id, const std::string& tag);
+
+  /// Returns the size of what the container has written.
+  result<uint64_t> commit(const std::string& id, const std::string& tag);
   result<> rename_image(const std::string& from, const std::string& to);
   result<> remove_image(const std::string& tag);
 

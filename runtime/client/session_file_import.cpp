@@ -69,7 +69,14 @@ class importer {
     const held_signals held;
     pb::CreateSession creation = creation_of(contents_.settings, *base, name);
     creation.set_backend(backend);
-    pb::Session session = SPACE_TRY(node_.create(creation));
+    auto created = node_.create(creation);
+    // Elsewhere every session has a disk limit, which few Docker engines can enforce.
+    if (!created && created.error().code == code::UNSUPPORTED &&
+        contents_.settings.backend() != "docker") {
+      creation.mutable_limits()->clear_disk_bytes();
+      created = node_.create(creation);
+    }
+    pb::Session session = SPACE_TRY(std::move(created));
     const result<> filled = fill(session, held);
     if (filled) return session;
     // If this fails too, the session's lifetime ends it.

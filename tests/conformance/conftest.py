@@ -197,8 +197,10 @@ def start_node(running_node, request):
 
 
 @pytest.fixture
-def disk(public_folder):
+def disk(public_folder, pytestconfig):
     """A small filesystem for a node's state. Ask for it before `start_node`, which it outlasts."""
+    if pytestconfig.option.backend == "docker":
+        pytest.skip("docker: the files are on the engine's disk")
     if not Disk.is_private():
         pytest.skip("needs the mount namespace of tests/isolated")
     with contextlib.closing(Disk(public_folder)) as made:

@@ -66,10 +66,12 @@ def test_a_branch_has_the_labels_but_not_the_name_or_the_ttl(space):
 def test_limits_bind_a_branch_and_a_session_that_was_rolled_back_or_woken(space):
     def assert_bound(session):
         assert b"out of memory" in session.sh("dd if=/dev/zero of=/dev/null bs=99M count=1").err
-        result = session.sh("dd if=/dev/zero of=/big bs=1M count=24")
-        assert b"quota" in result.err or b"No space" in result.err
+        if disk_limit:
+            result = session.sh("dd if=/dev/zero of=/big bs=1M count=24")
+            assert b"quota" in result.err or b"No space" in result.err
 
-    parent = space.create("--memory", "64M", "--disk", "16M")
+    disk_limit = space.node.disk_limit("16M")
+    parent = space.create("--memory", "64M", *disk_limit)
     snapshot = parent.snapshot()
     sleeper = space.branch(snapshot)
     sleeper.do("suspend").text()

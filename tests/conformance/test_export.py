@@ -76,6 +76,7 @@ def test_a_wrong_source_or_file_is_named(space, session, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.not_on("docker", reason="the engine itself takes that name for a deletion")
 def test_a_name_that_would_delete_its_neighbour_in_a_layer_is_refused(space, session, tmp_path):
     session.write("kept", "/etc/.wh.passwd")
     session.do("export", tmp_path / "out").refused("etc/.wh.passwd")

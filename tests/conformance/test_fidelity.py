@@ -93,6 +93,7 @@ def rich(space):
     return fidelity.create(space)
 
 
+@pytest.mark.not_on("docker", reason="its snapshots keep less, so less is described")
 def test_the_description_sees_what_the_fixture_made(rich):
     found = fidelity.describe(rich)
     assert found[b"/made/islands"]["sparse"]

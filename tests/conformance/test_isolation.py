@@ -72,7 +72,7 @@ def test_a_command_inherits_only_its_three_streams(session, canary):
     assert listing.text().split() == ["0", "1", "2", "3"]
 
 
-@pytest.mark.native
+@pytest.mark.only_on("native", "docker")
 @pytest.mark.trust(2)
 def test_the_guest_inherits_nothing_of_the_daemons(node, session):
     guest = host.guest_of(session)
@@ -109,14 +109,14 @@ def test_devices_and_mounts_cannot_be_swapped_for_links(session, canary, path):
     assert session.sh("echo changed >/dev/null", "-t").status == 0
 
 
-@pytest.mark.native
+@pytest.mark.only_on("native", "docker")
 @pytest.mark.trust(7)
 @pytest.mark.parametrize("name", FORBIDDEN_CALLS)
 def test_a_forbidden_system_call_fails(debian, name):
     assert errno_of(debian, FORBIDDEN_CALLS[name]) in REFUSED
 
 
-@pytest.mark.native
+@pytest.mark.only_on("native", "docker")
 @pytest.mark.trust(7)
 def test_clone3_is_absent_and_harmless_calls_work(debian):
     assert errno_of(debian, (435, 0, 0)) == errno.ENOSYS
@@ -147,18 +147,20 @@ def test_a_debugger_can_trace_a_command_but_not_the_guest(debian):
 def test_the_hosts_files_processes_and_name_are_absent(node, space, session, canary):
     space.create().background("exec sleep 601")
     assert session.sh(f"test -e {canary} || test -e {node.state}").status == 1
-    seen = session.sh("cat /proc/[0-9]*/cmdline /proc/self/mountinfo /proc/self/cgroup; true")
+    mounts = "" if node.backend == "docker" else "/proc/self/mountinfo"  # As docs/docker.md says.
+    seen = session.sh(f"cat /proc/[0-9]*/cmdline {mounts} /proc/self/cgroup; true")
     assert str(node.folder) not in seen.text()
     assert session.count("sleep 601") == 0
     assert session.sh("hostname; find /dev -type b").text() == "space"
 
 
-@pytest.mark.native
+@pytest.mark.only_on("native", "docker")
 def test_kernel_settings_and_limits_are_not_writable(session):
     script = """
+        touch /tmp/ordinary
         for f in /proc/sysrq-trigger /proc/sys/kernel/core_pattern /tmp/ordinary \\
                  $(find /sys -type f 2>/dev/null); do
-            touch /tmp/ordinary; if test -w $f; then echo $f; fi
+            if test -w $f; then echo $f; fi
         done
     """
     assert session.sh(script).text() == "/tmp/ordinary"

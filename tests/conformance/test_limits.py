@@ -110,6 +110,7 @@ def test_the_process_limit_stops_a_hog_that_can_still_be_killed(space, session, 
 
 
 @pytest.mark.parametrize("folder", ["/root", "/tmp"])
+@pytest.mark.not_on("docker", reason="the tests' engine cannot limit disks")
 def test_the_disk_limit_stops_a_hog_that_can_then_clean_up(space, neighbour, folder):
     def write(session, mebibytes):
         return session.sh(f"dd if=/dev/urandom of={folder}/file bs=1M count={mebibytes}")

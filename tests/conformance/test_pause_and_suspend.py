@@ -8,6 +8,7 @@ import pytest
 
 from harness import host
 from harness.cli import finish
+from harness.node import WITHOUT_CRIU
 from harness.waiting import eventually
 
 IDLE = {"snapshots.interval": "100ms", "snapshots.idle": "400ms"}
@@ -44,8 +45,12 @@ def test_a_paused_session_can_be_looked_at_copied_and_removed(space, session, tm
     process = session.background("echo saved >/file; echo logged; exec sleep 601")
     eventually(lambda: session.logs(process).out, "the process to start")
     session.do("pause").text()
-    assert "sleep 601" in session.do("ps").text()
-    assert session.logs(process).text() == "logged"
+    if space.node.backend == "docker":  # Its guest is frozen too.
+        session.do("ps").refused("resume")
+        session.logs(process).refused("resume")
+    else:
+        assert "sleep 601" in session.do("ps").text()
+        assert session.logs(process).text() == "logged"
     assert "A /file" in session.do("diff").text()
     assert space.branch(session.snapshot("--files-only")).read() == "saved"
     assert space.branch(session.id, "--files-only").read() == "saved"
@@ -135,8 +140,9 @@ def test_an_idle_session_is_suspended_and_wakes_unharmed(start_node):
         assert (result.text(), result.err) == (text, b"")
 
 
+@pytest.mark.only_on("native", "docker")
 def test_an_idle_session_is_not_suspended_if_that_would_lose_something(start_node):
-    space = start_node(IDLE).space
+    space = start_node(IDLE | WITHOUT_CRIU).space
     commanded, inhabited, logged, shared = sessions = [space.create() for _ in range(4)]
     client = commanded.start_ready("echo ready; read -r line")
     inhabited.sh("sleep 601 >/dev/null 2>&1 &").text()

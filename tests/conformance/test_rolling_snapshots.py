@@ -42,6 +42,7 @@ def test_every_kind_of_change_is_taken(space, session):
         eventually(taken, f"a snapshot after `{change}`")
 
 
+@pytest.mark.not_on("docker", reason="an engine cannot tell whether files have changed")
 def test_none_is_taken_while_nothing_changes(space, session):
     clock, untouched = space.create(), space.create()
     roll(session, 1)
@@ -57,7 +58,8 @@ def test_a_running_writer_is_taken_and_not_disturbed(space, session):
     session.background("exec 3>/file; echo unflushed >&3; exec sleep 601")
 
     def taken():
-        return newest(session) and space.branch(newest(session)).read() == "unflushed"
+        found = newest(session) and space.branch(newest(session)).exec("cat", "/file")
+        return found and found.out == b"unflushed\n"
 
     eventually(taken, "a snapshot of the open file")
     session.await_count("sleep 601", 1)
@@ -70,6 +72,7 @@ def test_a_plain_run_has_none(space, session):
     assert {snapshot["session"] for snapshot in space.json("history")} == {session.id}
 
 
+@pytest.mark.not_on("docker", reason="they are spaced out, so this many would take minutes")
 def test_they_thin_out_but_not_those_that_are_needed(node, space, session):
     roll(session, 2)
     child, taken_by_user = space.branch(newest(session)), session.snapshot()

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness.waiting import eventually
 
 
@@ -14,6 +16,7 @@ def warm_slots(node):
     return node.metric("space_sandboxes", state="warm")
 
 
+@pytest.mark.not_on("docker", reason="it keeps a stock for each set of limits")
 def test_a_warm_slot_is_used_once_and_takes_its_limits_when_claimed(start_node):
     node = start_node({"warm_pool.min": 1, "warm_pool.max": 1})
     for _ in range(3):

@@ -9,8 +9,8 @@ import signal
 import socket
 import subprocess
 import tempfile
-import weakref
 from pathlib import Path
+from typing import ClassVar
 
 from .waiting import PATIENCE, eventually
 
@@ -24,7 +24,7 @@ echo $$ >pid && exec "$@" """
 
 
 class Engine:
-    by_socket = weakref.WeakValueDictionary()
+    by_socket: ClassVar = {}  # For a node, which is given only a config.
 
     def __init__(self, kind, parent):
         self.kind = kind
@@ -91,11 +91,18 @@ class Engine:
         assert answer.status < 400, said
         return parse(said) if said else None
 
+    def _list(self, what):
+        def attempt():
+            with contextlib.suppress(AssertionError):  # Podman trips over what is being removed.
+                return [self.call("GET", f"/{what}/json?all=true")]
+
+        return eventually(attempt, f"a list of the {what}")[0]
+
     def containers(self):
-        return self.call("GET", "/containers/json?all=true")
+        return self._list("containers")
 
     def images(self):
-        return self.call("GET", "/images/json?all=true")
+        return self._list("images")
 
     def holdings(self, node_name):
         """What it has of a node's, under the names of the pool's folders."""
@@ -103,10 +110,18 @@ class Engine:
         tags = [name.partition(":")[2] for name in names if f"/space-{node_name}:" in name]
         labels = (container["Labels"] for container in self.containers())
         return {
-            "volumes": [each["space.sandbox"] for each in labels if each["space.node"] == node_name],
+            "volumes": [
+                each["space.sandbox"] for each in labels if each["space.node"] == node_name
+            ],
             "snapshots": [tag[5:] for tag in tags if tag.startswith(("snap-", "gone-"))],
             "templates": [tag[2:] for tag in tags if tag.startswith("t-")],
         }
+
+    def kill(self, sandboxes):
+        for container in self.containers():
+            is_chosen = container["Labels"]["space.sandbox"] in sandboxes
+            if is_chosen and container["State"] in ["running", "paused"]:
+                self.call("POST", f"/containers/{container['Id']}/kill")
 
     def remove_container(self, container):
         self.call("DELETE", f"/containers/{container['Id']}?force=true")

@@ -11,7 +11,7 @@ from . import images, programs
 PYTHON = "/usr/bin/python3"
 FILES = "kept deleted renamed rewritten chmodded chowned relinked file-to-folder file-to-link"
 FOLDERS = "deleted-folder emptied-folder folder-to-file renamed-folder moved-folder"
-OPTIONS = "--memory 200M --cpus 1.5 --disk 300M --processes 99 --label k=v -e A=b -w /home -u 7:8"
+OPTIONS = "--memory 200M --cpus 1.5 --processes 99 --label k=v -e A=b -w /home -u 7:8"
 
 
 def _python():
@@ -36,17 +36,33 @@ def template():
 
 def create(space):
     space("template", "import", "stocked", "-", stdin=template()).text()
-    session = space.create("--template", "stocked", *OPTIONS.split())
-    _run(session, "make_tree")
+    session = space.create(
+        "--template", "stocked", *OPTIONS.split(), *space.node.disk_limit("300M")
+    )
+    _run(session, "make_tree", space.node.backend)
     return session
 
 
-def _run(session, program):
-    return session.exec(*programs.argv(program), options=["-u", "0:0"]).text()
+def _run(session, program, *args):
+    return session.exec(*programs.argv(program, *args), options=["-u", "0:0"]).text()
+
+
+def _as_an_engine_keeps_it(found):
+    """docs/docker.md lists what its snapshots lose."""
+    for path in [b"/.dockerenv", b"/etc/mtab"]:
+        found.pop(path, None)
+    for path in [b"/", b"/etc", b"/etc/hostname", b"/etc/hosts", b"/etc/resolv.conf"]:
+        found[path]["mtime"] = 0
+    for facts in found.values():
+        facts["mtime"] = max(facts["mtime"] // 10**9, 0)
+        facts["xattrs"] = facts["xattrs"].get("security.capability")
+        facts.pop("sparse", None)
+    return found
 
 
 def files(session):
-    return ast.literal_eval(_run(session, "describe_tree"))
+    found = ast.literal_eval(_run(session, "describe_tree"))
+    return _as_an_engine_keeps_it(found) if session.space.node.backend == "docker" else found
 
 
 def settings(session):

@@ -18,6 +18,9 @@ from .waiting import PATIENCE, eventually
 # Every daemon is started with this in its environment and in an open file: no sandbox may see it.
 PLANTED = "planted-by-the-test"
 
+# The config of a node whose native sandboxes' processes cannot be saved.
+WITHOUT_CRIU = {"native.criu": "/nowhere"}
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -105,13 +108,20 @@ class Node:
         (found,) = (p for p in children if p.status["Name"] == "space-launcher")
         return found
 
+    def disk_limit(self, size):
+        """The options that ask for it: none on Docker, since the tests' engine would refuse."""
+        return [] if self.backend == "docker" else ["--disk", size]
+
+    def in_engine(self, folder):
+        return self.engine.holdings((self.state / "docker/node").read_text())[folder]
+
     def in_pool(self, folder):
         """With what stands in for that folder in its engine."""
         found = []
         if self.has_pool:
             found += os.listdir(Path(self.launcher().folder, "root/pool", folder))
         if self.engine:
-            found += self.engine.holdings((self.state / "docker/node").read_text())[folder]
+            found += self.in_engine(folder)
         return found
 
     def saved_processes(self):

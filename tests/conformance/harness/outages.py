@@ -27,7 +27,7 @@ def stopped(pids):
 
 def _cgroups(node):
     """Children come before their parents."""
-    tops = set((node.state / "cgroups").read_text().splitlines())
+    tops = set((node.state / "cgroups").read_text().splitlines()) if node.has_pool else []
     return [Path(folder) for top in tops for folder, _, _ in os.walk(top, topdown=False)]
 
 
@@ -55,6 +55,8 @@ def _end_everything(node):
 
 def _halt(node):
     node.stop(signal.SIGKILL)
+    if node.engine:
+        node.engine.kill(node.in_engine("volumes"))
     eventually(lambda: _end_everything(node), "the node's processes to end")
     eventually(lambda: not host.loop_devices(node.folder), "the pool to be unmounted")
 

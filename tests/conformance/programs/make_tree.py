@@ -2,6 +2,7 @@
 
 import os
 import struct
+import sys
 
 
 def write(path, content=b"content", mode=0o644, owner=(0, 0)):
@@ -85,8 +86,11 @@ def change_the_template():
     os.mkdir("file-to-folder")
     os.remove("file-to-link")
     os.symlink("kept", "file-to-link")
-    os.rename("renamed-folder", "new-name")
-    os.rename("moved-folder", "/made/moved")
+    for names in [("renamed-folder", "new-name"), ("moved-folder", "/made/moved")]:
+        if sys.argv[1:] == ["docker"]:  # Its overlays cannot rename a template's folder.
+            assert os.spawnl(os.P_WAIT, "/bin/mv", "mv", *names) == 0
+        else:
+            os.rename(*names)
     write("/made/moved/inner/added")
 
 
