@@ -29,6 +29,7 @@ constexpr auto rows = std::to_array<row>({
     {"branch", branch_row},
     {"fanout", fanout_row},
     {"rolling", rolling_row},
+    {"criu", criu_row},
     {"output", output_row},
     {"copy", copy_row},
     {"https", https_row},

@@ -25,6 +25,8 @@ result<> fanout_row(testbed& bed);
 
 result<> rolling_row(testbed& bed);
 
+result<> criu_row(testbed& bed);
+
 result<> https_row(testbed& bed);
 result<> download_row(testbed& bed);
 result<> connections_row(testbed& bed);
