@@ -53,7 +53,9 @@ std::string describe_process(pid_t on_host) {
 
 error explain_criu_log(std::string_view log, bool is_dump) {
   const auto errors = errors_in(log);
-  const std::string_view first = errors.empty() ? trim(log) : errors.front();
+  const std::string_view first = !errors.empty()                                 ? errors.front()
+                                 : log.find("Error (") == std::string_view::npos ? trim(log)
+                                                                                 : "";
   std::string cause =
       first.empty() ? "CRIU died" : "CRIU: " + printable(first.substr(0, max_cause_bytes));
   if (log.find("No space left on device") != std::string_view::npos)

@@ -1,6 +1,7 @@
 #include "runtime/launcher/process_dump.hpp"
 
 #include <linux/kcmp.h>
+#include <netinet/in.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -15,8 +16,10 @@
 #include "runtime/launcher/id_ranges.hpp"
 #include "runtime/launcher/process_restore.hpp"
 #include "runtime/launcher/process_status.hpp"
+#include "runtime/launcher/reset_sockets.hpp"
 #include "runtime/launcher/sandbox_mounts.hpp"
 #include "runtime/launcher/sandboxes.hpp"
+#include "runtime/os/mounts.hpp"
 #include "runtime/os/units.hpp"
 
 namespace space::launcher {
@@ -42,14 +45,24 @@ bool has_socket(pid_t guest, const char* table,
          });
 }
 
-/// Half a connection cannot be saved. If it stays, CRIU says so.
+/// Until the guest has closed its end of the channel, and the node its ends of the connections that
+/// left the sandbox. If one stays, CRIU says so.
 void await_hang_up(pid_t guest) {
   const auto is_channel = [](const auto& row) {
     constexpr std::string_view listening = "00010000";
     return row.size() == 8 && row[7] == guest_contract::socket_name && row[3] != listening;
   };
+  // The node's end has the address that was dialled, and an inode once it has been accepted.
+  const auto is_nodes_end = [](const auto& row) {
+    constexpr std::string_view established = "01";
+    if (row.size() < 10 || row[3] != established || row[9] == "0") return false;
+    uint32_t address = 0;
+    std::from_chars(row[1].begin(), row[1].end(), address, 16);
+    return ntohl(address) >> 24 != IN_LOOPBACKNET && ntohl(address) != guest_contract::own_address;
+  };
   const auto give_up_at = std::chrono::steady_clock::now() + 5s;
-  while (has_socket(guest, "unix", is_channel) && std::chrono::steady_clock::now() < give_up_at)
+  while ((has_socket(guest, "unix", is_channel) || has_socket(guest, "tcp", is_nodes_end)) &&
+         std::chrono::steady_clock::now() < give_up_at)
     std::this_thread::sleep_for(200us);
 }
 
@@ -86,6 +99,37 @@ result<> freeze_for_dump(const host& here, const std::string& id) {
     std::this_thread::sleep_for(attempt * 100us);
   }
 }
+
+/// On cgroups v1, seizing a process that is both stopped and frozen waits for its thaw. It cannot
+/// run anyway, so while this lives it stands beside the guest, in the freezer's hierarchy only.
+class stopped_processes {
+ public:
+  stopped_processes(const host& here, const std::string& id) : here_(here), id_(id) {
+    if (here.cgroups.is_v2()) return;
+    for (const pid_t pid : here.cgroups.work_processes(id)) {
+      // Its state reads as frozen.
+      if (os::read_file(AT_FDCWD, of_process(pid, "wchan")).value_or("") == "do_signal_stop")
+        pids_.push_back(pid);
+    }
+    move_to(here.cgroups.freezer_paths(id).second);
+  }
+  ~stopped_processes() { move_to(here_.cgroups.freezer_paths(id_).first); }
+  stopped_processes(const stopped_processes&) = delete;
+  stopped_processes& operator=(const stopped_processes&) = delete;
+
+ private:
+  void move_to(const std::string& cgroup) const {
+    for (const pid_t pid : pids_) {
+      std::ignore = os::among_mounts_of(here_.host_mounts.get(), [&] {
+        return os::write_file(AT_FDCWD, cgroup + "/cgroup.procs", concat(pid));
+      });
+    }
+  }
+
+  const host& here_;
+  const std::string& id_;
+  std::vector<pid_t> pids_;
+};
 
 /// The kernel shows it by the owner of the guest's entries in /proc.
 result<> set_dumpable(const running_guest& guest, bool dumpable) {
@@ -171,18 +215,29 @@ result<pb::SnapshotFacts> dump(const host& here, const std::string& id, const ru
 
   SPACE_TRY(freeze_for_dump(here, id));
   SPACE_TRY(set_dumpable(guest, true));
+  const stopped_processes set_aside(here, id);
   add_places_to_search(here, id, guest.pid, options);
   // The kernel moves packets even between frozen processes. To stop that takes time.
   manifest.set_network_lock(has_connections(guest.pid) ? Options::NFTABLES : Options::SKIP);
   options.set_network_lock(manifest.network_lock());
 
   pb::SnapshotFacts facts;
-  // Only until this stage ends do open files that have lost their names have spare ones.
-  const auto snapshot_files = [&](const pb::criu::Stage& stage) -> result<> {
-    if (stage.name() == "post-dump") facts = SPACE_TRY(here.files.snapshot_volume(id, snapshot));
+  std::optional<std::chrono::steady_clock::time_point> seizing_since;
+  const auto on_stage = [&](const pb::criu::Stage& stage) -> result<> {
+    seizing_since.reset();
+    if (stage.name() == "pre-dump") seizing_since = std::chrono::steady_clock::now();
+    if (stage.name() != "post-dump") return {};
+    note_reset_sockets(here.cgroups.work_processes(id), manifest);
+    // Only until this stage ends do open files that have lost their names have spare ones.
+    facts = SPACE_TRY(here.files.snapshot_volume(id, snapshot));
     return {};
   };
-  SPACE_TRY(criu.run(pb::criu::DUMP, snapshot_files));
+  const auto meanwhile = [&] {
+    // For a stopped thread that went unnoticed.
+    if (seizing_since && std::chrono::steady_clock::now() > *seizing_since + 5s)
+      std::ignore = here.cgroups.freeze(id, false);
+  };
+  SPACE_TRY(criu.run(pb::criu::DUMP, on_stage, meanwhile));
   return facts;
 }
 

@@ -1,6 +1,5 @@
 #include "runtime/launcher/process_restore.hpp"
 
-#include <sched.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -9,6 +8,7 @@
 #include "runtime/launcher/criu.hpp"
 #include "runtime/launcher/criu_images.hpp"
 #include "runtime/launcher/id_ranges.hpp"
+#include "runtime/launcher/reset_sockets.hpp"
 #include "runtime/launcher/sandbox_mounts.hpp"
 #include "runtime/launcher/sandboxes.hpp"
 #include "runtime/launcher/staging.hpp"
@@ -45,9 +45,13 @@ class restoration {
     SPACE_TRY(add_cgroups(criu, manifest));
     SPACE_TRY(add_mounts(criu, images.get()));
 
-    result<> restored = criu.run(pb::criu::RESTORE, [this](const pb::criu::Stage& stage) {
+    result<> restored = criu.run(pb::criu::RESTORE, [&](const pb::criu::Stage& stage) {
       if (stage.name() == "setup-namespaces") return set_up_network(stage.pid());
-      return stage.name() == "post-restore" ? finish(stage.pid()) : result<>();
+      if (stage.name() == "post-restore") return finish(stage.pid());
+      if (stage.name() != "pre-resume" || manifest.reset_sockets().empty()) return result<>();
+      return in_network_of(here_, guest_.get(), [&] {
+        return reset_sockets_again(here_.cgroups.work_processes(id_), manifest);
+      });
     });
     if (!restored && guest_) std::ignore = kill_and_wait(guest_.get());
     return restored;
@@ -100,10 +104,8 @@ class restoration {
 
   result<> set_up_network(pid_t guest) {
     guest_ = SPACE_FD(::syscall(SYS_pidfd_open, guest, 0), "find the restored guest");
-    SPACE_SYS(::setns(guest_.get(), CLONE_NEWNET), "enter the sandbox's network");
-    result<> diverted = os::divert_network(here_.confinement);
-    if (::setns(here_.network_namespace.get(), CLONE_NEWNET) != 0) std::abort();
-    return diverted;
+    return in_network_of(here_, guest_.get(),
+                         [&] { return os::divert_network(here_.confinement); });
   }
 
   /// Every process is there, and none has run yet.

@@ -15,6 +15,8 @@ class process_status {
   pid_t parent() const { return to_number<pid_t>(values("PPid").front()).value_or(0); }
   pid_t tracer() const { return to_number<pid_t>(values("TracerPid").front()).value_or(0); }
   pid_t pid_in_sandbox() const { return to_number<pid_t>(values("NSpid").back()).value_or(0); }
+  /// How many PID namespaces it is in.
+  size_t depth() const { return values("NSpid").size(); }
   uid_t user() const { return to_number<uid_t>(values("Uid").front()).value_or(0); }
 
  private:

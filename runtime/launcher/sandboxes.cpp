@@ -22,9 +22,11 @@ namespace {
 
 /// The guest's socket is abstract, so only a socket of its network namespace can reach it.
 result<os::unique_fd> connect_through(const host& here, int guest_pidfd) {
-  SPACE_SYS(::setns(guest_pidfd, CLONE_NEWNET), "enter the sandbox's network");
-  auto socket = os::connect_to(guest_contract::socket_name);
-  if (::setns(here.network_namespace.get(), CLONE_NEWNET) != 0) std::abort();
+  result<os::unique_fd> socket;
+  SPACE_TRY(in_network_of(here, guest_pidfd, [&] {
+    socket = os::connect_to(guest_contract::socket_name);
+    return result<>();
+  }));
   return socket;
 }
 
@@ -73,6 +75,13 @@ result<os::unique_fd> build(const host& here, const std::string& id,
 }
 
 }  // namespace
+
+result<> in_network_of(const host& here, int guest_pidfd, const std::function<result<>()>& work) {
+  SPACE_SYS(::setns(guest_pidfd, CLONE_NEWNET), "enter the sandbox's network");
+  result<> done = work();
+  if (::setns(here.network_namespace.get(), CLONE_NEWNET) != 0) std::abort();
+  return done;
+}
 
 std::optional<running_guest> find_guest(const host& here, const std::string& id) {
   const auto candidates = [&] {

@@ -16,6 +16,8 @@ struct running_guest {
 /// The first process of a sandbox: its guest, or its machine's VMM.
 std::optional<running_guest> find_guest(const host& here, const std::string& id);
 
+result<> in_network_of(const host& here, int guest_pidfd, const std::function<result<>()>& work);
+
 /// Returns a socket to its guest. A failure leaves no process or cgroup, and no new files.
 result<os::unique_fd> start_sandbox(const host& here, const std::string& id,
                                     const pb::StartSandbox& request);

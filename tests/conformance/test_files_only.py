@@ -3,6 +3,7 @@
 import pytest
 
 from harness.cli import finish
+from harness.node import WITHOUT_CRIU
 
 OPERATIONS = ["snapshot", "branch", "suspend", "rollback"]
 
@@ -28,19 +29,22 @@ def start_and_pause(session):
     session.do("pause").text()
 
 
-@pytest.mark.parametrize("start", [start_command, start_detached, leave_behind, start_and_pause])
-def test_a_process_makes_each_operation_name_the_flag_and_do_nothing(space, session, start):
-    snapshot = session.snapshot()
-    session.write("newer")
-    start(session)
-    states = space.states()
-    for operation in OPERATIONS:
-        attempt(session, operation, snapshot).refused("--files-only")
-    assert space.states() == states
-    assert [s["id"] for s in session.history() if s["kind"] != "rolling"] == [snapshot]
-    session.do("resume").text()
-    session.await_count("sleep 601", 1)
-    assert session.read() == "newer"
+@pytest.mark.only_on("native", "docker")
+def test_a_process_that_cannot_be_saved_makes_each_operation_name_the_flag(start_node):
+    space = start_node(WITHOUT_CRIU).space
+    for start in [start_command, start_detached, leave_behind, start_and_pause]:
+        session = space.create()
+        snapshot = session.snapshot()
+        session.write("newer")
+        start(session)
+        states = space.states()
+        for operation in OPERATIONS:
+            attempt(session, operation, snapshot).refused("--files-only")
+        assert space.states() == states
+        assert [s["id"] for s in session.history() if s["kind"] != "rolling"] == [snapshot]
+        session.do("resume").text()
+        session.await_count("sleep 601", 1)
+        assert session.read() == "newer"
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)

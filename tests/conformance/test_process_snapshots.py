@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.processes, pytest.mark.timeout(900)]
 def python(session, program):
     """Starts a background program, and waits for its first output."""
     process = session.exec("python3", "-uc", program, options=["-d"]).text()
-    assert await_log(session, process, b"\n") == "ready"
+    await_log(session, process, b"ready\n")
     return process
 
 
@@ -285,7 +285,8 @@ def install_postgresql(session, folder):
     data.mkdir()
     shutil.chown(data, "nobody")
     options = ["--no-sync", "--no-locale", "--auth=trust", "--username=postgres", "--wal-segsize=1"]
-    subprocess.check_output([programs / "initdb", *options, data], cwd=data, user="nobody")
+    initdb = [programs / "initdb", *options, data]
+    subprocess.check_output(initdb, cwd=data, user="nobody", env={"TZ": "GMT"})
     shutil.copytree(prefix / "share/postgresql", folder / "share/postgresql")
     for name in ["postgres", "pgbench"]:
         target = folder / programs.relative_to(prefix)
@@ -304,7 +305,12 @@ def test_postgresql_and_its_clients_go_on_writing(dev, net):
     session = dev.create("-e", "PGUSER=postgres", "-e", "PGHOST=/tmp", "-e", "LD_LIBRARY_PATH=/pg")
     programs = install_postgresql(session, net.folder)
     server = session.background(f"exec {programs}/postgres -D /pg/data -k /tmp", "-u", "nobody")
-    eventually(lambda: session.exec("pg_isready").status == 0, "PostgreSQL to start")
+
+    def is_ready():
+        assert dev.json("ps", session.id)[0]["state"] == "running", session.logs(server).err
+        return session.exec("pg_isready").status == 0
+
+    eventually(is_ready, "PostgreSQL to start")
     session.sh(f"{programs}/pgbench -iq").text()
     for place in ["127.0.0.1", "/tmp"]:
         session.background(f"exec {programs}/pgbench -n -h {place} -c 2 -T 900")
@@ -343,7 +349,8 @@ mapped = mmap.mmap(locked.fileno(), 0); mapped[:1] = b"L"
 reader, writer = os.pipe(); os.write(writer, b"piped")
 {PAUSE}
 linked.write("LINK"); linked.flush(); mapped[1:2] = b"O"
-print(deleted.read(), open("/other-name").read(), open("/locked").read(), os.read(reader, 9).decode())
+print(deleted.read(), open("/other-name").read(), open("/locked").read(), end=" ")
+print(os.read(reader, 9).decode())
 print(bool(of_template.read()), os.system("flock -n /locked true") != 0)
 print([name for name in os.listdir("/") if name in ("deleted", "linked") or "remap" in name])
 print("done")
@@ -429,7 +436,7 @@ def test_a_failed_checkpoint_names_the_process_and_harms_nothing(node, space, de
 CONFINEMENT = r"""
     grep -E '^(Cap|Seccomp|NoNewPrivs|Uid|Gid|Groups)' /proc/1/status /proc/$$/status -h
     cat /proc/$$/limits /proc/$$/cgroup /proc/net/route; hostname
-    cut -d' ' -f5,6 /proc/$$/mountinfo | sort
+    cut -d' ' -f5,6 /proc/$$/mountinfo | grep -v machine-id | sort
     for f in /proc/cmdline /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes \
              /dev/.space/space-guest /proc/1/environ; do head -c 20 $f 2>&1; done
     ls -ln /dev/.space | cut -c-30; ls /proc/1/fd 2>&1; unshare -U true 2>&1
@@ -518,7 +525,8 @@ def test_saved_processes_keep_their_own_guest_through_an_upgrade(start_node, tmp
 @pytest.mark.native
 @pytest.mark.trust(21)
 def test_no_crash_of_the_daemon_or_the_host_loses_saved_processes(disk, start_node):
-    node = start_node({"snapshots.interval": "0", "warm_pool.max": 0}, disk)
+    quiet = {"storage.headroom": "256M", "snapshots.interval": "0", "warm_pool.max": 0}
+    node = start_node(quiet, disk)
     session = node.space.create()
     keeper.start(session, "kept")
     for operation in ["snapshot", "suspend", "branch"]:

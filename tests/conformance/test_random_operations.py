@@ -10,6 +10,7 @@ import pytest
 from harness import images
 from harness.cli import finish
 from harness.model import STOCK, Operation, World
+from harness.node import WITHOUT_CRIU
 
 STEPS = 150
 SEEDS = range(int(os.environ.get("SPACE_TEST_SEEDS", "2")))
@@ -18,9 +19,9 @@ SEEDS = range(int(os.environ.get("SPACE_TEST_SEEDS", "2")))
 class Trial:
     """Two operations at once may leave it open which came first, so it keeps every candidate."""
 
-    def __init__(self, space):
+    def __init__(self, space, saves_processes):
         self.space = space
-        self.worlds = [World()]
+        self.worlds = [World(saves_processes)]
 
     def run(self, *operations):
         clients = [self.space.start(*operation.arguments()) for operation in operations]
@@ -46,11 +47,15 @@ class Trial:
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("clients", [1, 2], ids=["one client", "two clients"])
-def test_each_operation_happens_or_is_refused_with_its_reason(start_node, clients, seed):
-    node = start_node({"snapshots.interval": "200ms"})
+def test_each_operation_happens_or_is_refused_with_its_reason(
+    start_node, pytestconfig, clients, seed
+):
+    has_criu = bool(pytestconfig.option.criu) and seed % 2 == 1
+    node = start_node({"snapshots.interval": "200ms"} | ({} if has_criu else WITHOUT_CRIU))
+    saves_processes = {"native": has_criu, "docker": False}.get(node.backend, True)
     stock = (images.file(f"work/{name}", f"{text}\n".encode()) for name, text in STOCK.items())
     node.space("template", "import", "default", "-", stdin=images.busybox(*stock)).text()
-    chance, trial = random.Random(f"{clients} {seed}"), Trial(node.space)
+    chance, trial = random.Random(f"{clients} {seed}"), Trial(node.space, saves_processes)
     for _ in range(STEPS):
         world = trial.worlds[0]
         if chance.random() < 0.02:

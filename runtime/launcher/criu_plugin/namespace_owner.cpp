@@ -10,12 +10,14 @@
 
 extern "C" __attribute__((visibility("default"))) int cr_plugin_init() {
   const char* owner = std::getenv("SPACE_NAMESPACE_OWNER");
-  // The launcher's securebits let it keep its capabilities.
-  if (owner == nullptr || ::seteuid(std::strtoul(owner, nullptr, 10)) != 0) return -1;
+  if (owner == nullptr) return -1;
+  // The launcher's securebits let it keep its capabilities. libxtables exits if these two differ.
+  const auto id = static_cast<uid_t>(std::strtoul(owner, nullptr, 10));
+  if (::setresuid(id, id, 0) != 0) return -1;
   ::setfsuid(0);
   // Its helpers are forked, and write sysctls. The sandbox is cloned, which runs no handler.
   const auto become_root = [] {
-    if (::seteuid(0) != 0) ::_exit(1);
+    if (::setresuid(0, 0, 0) != 0) ::_exit(1);
   };
   return ::pthread_atfork(nullptr, nullptr, become_root) == 0 ? 0 : -1;
 }

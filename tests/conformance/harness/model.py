@@ -43,18 +43,20 @@ class Operation:
 @dataclass
 class Session:
     files: dict
-    state: str = "running"
     busy: bool = False
+    state: str = "running"
 
 
 @dataclass
 class Snapshot:
     files: dict
+    busy: bool = False
     goes_with: str = ""
 
 
 @dataclass
 class World:
+    saves_processes: bool
     sessions: dict = field(default_factory=dict)
     snapshots: dict = field(default_factory=dict)
 
@@ -102,7 +104,8 @@ class World:
         if session:
             reasons["resume"] = kind in COMMANDS and session.state == "paused"
             reasons["suspended"] = kind == "pause" and session.state == "suspended"
-            reasons["--files-only"] = kind in WITH_FLAG and session.busy > operation.files_only
+            would_lose = session.busy and not self.saves_processes and not operation.files_only
+            reasons["--files-only"] = kind in WITH_FLAG and would_lose
         return [reason for reason, holds in reasons.items() if holds]
 
     def _output(self, operation):
@@ -123,6 +126,10 @@ class World:
     def _apply(self, operation, printed):
         session = self.sessions.get(operation.session)
         snapshot = self.snapshots.get(operation.snapshot)
+
+        def saved(source):
+            return dict(source.files), source.busy and not operation.files_only
+
         if operation.kind in [*COMMANDS, "resume", "rollback"]:
             session.state = "running"
         match operation.kind:
@@ -136,15 +143,16 @@ class World:
                 session.busy = True
             case "pause":
                 session.state = "paused"
-            case "suspend":
-                session.state, session.busy = "suspended", False
+            case "suspend" if session.state != "suspended":
+                session.state = "suspended"
+                session.files, session.busy = saved(session)
             case "snapshot":
-                self.snapshots[printed] = Snapshot(dict(session.files))
+                self.snapshots[printed] = Snapshot(*saved(session))
             case "rollback":
-                self.snapshots[printed] = Snapshot(session.files, goes_with=operation.session)
-                session.files, session.busy = dict(snapshot.files), False
+                self.snapshots[printed] = Snapshot(*saved(session), goes_with=operation.session)
+                session.files, session.busy = saved(snapshot)
             case "branch" | "branch-snapshot":
-                self.sessions[printed] = Session(dict((session or snapshot).files))
+                self.sessions[printed] = Session(*saved(session or snapshot))
             case "rm":
                 del self.sessions[operation.session]
                 self.snapshots = {

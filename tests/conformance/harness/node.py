@@ -48,7 +48,7 @@ class Node:
         assert self.has_pool or "docker.socket" in config, "it would look for the host's engine"
         self.identity = {"user": user, "group": user, "extra_groups": [GROUP]} if user else {}
         os.chown(folder, user, user)
-        self.space = Cli(self, **self.identity)
+        self.space = Cli(self)
         self.clients = []
         self.tenants = {0}
         self.secret_owners = set()
@@ -173,6 +173,10 @@ class Node:
             eventually(lambda folder=folder: not self.in_pool(folder), f"the {folder} to go")
         eventually(lambda: not self.saved_processes(), "the saved processes to go")
 
+    def _cgroups_of_later_nodes(self):
+        records = set(self.folder.parent.glob("node-*/state/cgroups")) - {self.state / "cgroups"}
+        return {Path(line) for record in records for line in record.read_text().splitlines()}
+
     def close(self):
         """Removes everything, and asserts that nothing of the node remains on the host."""
         crashed = not self.is_running()
@@ -185,7 +189,7 @@ class Node:
             self.daemon.kill()
             self.daemon.wait()
         eventually(lambda: not self.own_processes(), "the launcher to end")
-        assert host.daemon_cgroups() <= self.other_cgroups
+        assert host.daemon_cgroups() <= self.other_cgroups | self._cgroups_of_later_nodes()
         eventually(lambda: not host.loop_devices(self.folder), "the loop device to go")
         shutil.rmtree(self.state)
         assert not crashed, f"spaced was not running:\n{self.log.read_text()}"
