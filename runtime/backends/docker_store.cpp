@@ -16,11 +16,11 @@ constexpr const char* gone_prefix = "gone-";
 
 }  // namespace
 
+// No user is named, so it is root. For a named one, Podman would edit /etc/passwd and /etc/group.
 result<> store::create(const std::string& id, const std::string& tag, const json& more) {
   json request{{"Image", image(tag)},
                {"Entrypoint", {"/none"}},
                {"Hostname", "space"},
-               {"User", "0:0"},
                {"WorkingDir", "/"},
                {"NetworkDisabled", true},
                {"StopSignal", "SIGKILL"},

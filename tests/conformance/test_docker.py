@@ -67,11 +67,13 @@ def test_an_ordinary_user_needs_only_an_engine(running_node, engine_of, net, kin
     engine = engine_of(kind)
     images_before = len(engine.images())
     with running_node(engine.settings() | QUIET, backend="docker", user=USER) as node:
-        space, api = node.space, net.web("api.test")
+        space, api = node.space.as_user(USER), net.web("api.test")
         assert [process.status["Uid"].split()[0] for process in node.own_processes()] == [str(USER)]
         assert not (node.state / "pool.img").exists()
         space("create", "--backend", "native").refused("only Docker")
 
+        assert space.template_names() == {"default"}
+        space("key", "ls").text()  # Only an operator may.
         space.set_secret("KEY", "sk-live-Kq93hZt7Wm2Xc8Vb4Np6", "api.test")
         session = space.create("--backend", "auto", "--secret", "KEY")
         assert session.inspect()["backend"] == "docker"

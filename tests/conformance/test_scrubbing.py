@@ -289,7 +289,8 @@ def test_it_is_nowhere_after_it_was_used_and_echoed(net, start_node, tmp_path):
     assert STARS in shown["the export"]
     assert b"KEY" in shown["audit"]
     assert {name: found for name in shown if (found := leaks_in(shown[name], VALUE))} == {}
-    pool = node.launcher().folder / "root/pool"
+    is_docker = node.backend == "docker"
+    pool = node.engine.folder / "data" if is_docker else node.launcher().folder / "root/pool"
     assert files_with("denied.test", node.state, "--exclude=*.img")
     assert files_with(VALUE, node.state, "--exclude=*.img") == []
     assert files_with(STARS.decode(), pool)

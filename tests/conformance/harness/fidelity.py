@@ -47,10 +47,13 @@ def _run(session, program, *args):
     return session.exec(*programs.argv(program, *args), options=["-u", "0:0"]).text()
 
 
-def _as_an_engine_keeps_it(found):
+def _as_an_engine_keeps_it(found, kind):
     """docs/docker.md lists what its snapshots lose."""
     for path in [b"/.dockerenv", b"/etc/mtab"]:
         found.pop(path, None)
+    if kind == "podman":
+        found.pop(b"/made/tagged", None)
+        found[b"/run"]["mtime"] = 0
     for path in [b"/", b"/etc", b"/etc/hostname", b"/etc/hosts", b"/etc/resolv.conf"]:
         found[path]["mtime"] = 0
     for facts in found.values():
@@ -62,7 +65,8 @@ def _as_an_engine_keeps_it(found):
 
 def files(session):
     found = ast.literal_eval(_run(session, "describe_tree"))
-    return _as_an_engine_keeps_it(found) if session.space.node.backend == "docker" else found
+    node = session.space.node
+    return _as_an_engine_keeps_it(found, node.engine.kind) if node.backend == "docker" else found
 
 
 def settings(session):
