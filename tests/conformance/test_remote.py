@@ -32,6 +32,7 @@ CONFIG = {
     "tenants.Small.disk": "100M",
     f'tenants."uid:{LOCAL_USER}".sessions': 1,
 }
+needs_disk_limits = pytest.mark.not_on("docker", reason="the tests' engine cannot limit disks")
 
 
 class Raw(wire.Connection):
@@ -353,6 +354,7 @@ def test_no_sandbox_reaches_the_nodes_own_listeners(node, space, remote, net):
             assert b"403" in session.sh(f"wget -qO- http://host.space.internal:{port}").err
 
 
+@needs_disk_limits
 def test_a_quota_of_sessions_counts_branches_and_imports(node, remote, tmp_path):
     small = remote("small")
     before = node.metric("space_quota_refusals_total", quota="sessions")
@@ -368,6 +370,7 @@ def test_a_quota_of_sessions_counts_branches_and_imports(node, remote, tmp_path)
     assert small.import_file(tmp_path / "file").answers()
 
 
+@needs_disk_limits
 def test_quotas_of_snapshots_and_templates(remote):
     small = remote("small")
     session = small.create()
@@ -382,6 +385,7 @@ def test_quotas_of_snapshots_and_templates(remote):
     small("template", "save", "two", session.id).refused("quota", "tenants.small.templates")
 
 
+@needs_disk_limits
 def test_a_sessions_limits_stay_within_the_quota(remote):
     small = remote("small")
     for name, most, more in [
@@ -394,6 +398,7 @@ def test_a_sessions_limits_stay_within_the_quota(remote):
     assert b"out of memory" in small.sh("dd if=/dev/zero of=/dev/null bs=100M count=1").err
 
 
+@needs_disk_limits
 def test_default_quotas_are_for_keys_and_tables_for_local_users_too(space, remote, raw):
     alice = remote()
     alice("create", "--disk", "11G").refused("quota", "10 GiB", f"tenants.{alice.tenant}.disk")
