@@ -1,6 +1,7 @@
 // The Docker backend beside Docker's own client, on one engine.
 #include "bench/race.hpp"
 #include "bench/rows.hpp"
+#include "runtime/os/text.hpp"
 
 namespace space::bench {
 namespace {
@@ -9,10 +10,11 @@ using namespace std::chrono_literals;
 
 /// So that the engine's work for one sample does not run beside the next, whoever's that is.
 result<> wait_for_engine(testbed& bed, const test_node& node) {
-  constexpr int containers_at_rest = 2;  // The peers' own, and the warm one.
+  constexpr size_t containers_at_rest = 2;  // The peers' own, and the warm one.
   const program list = SPACE_TRY(bed.peer("docker")) + program{"ps", "--all", "--quiet"};
   return wait_until("the pool has refilled", [&]() -> result<bool> {
-    return std::ranges::count(SPACE_TRY(output_of(list)), '\n') == containers_at_rest &&
+    const std::string listed = SPACE_TRY(output_of(list));
+    return split(listed, "\n").size() == containers_at_rest &&
            SPACE_TRY(has_warm_sandbox(bed, node));
   });
 }
