@@ -25,9 +25,10 @@ std::vector<std::string_view> errors_in(std::string_view log) {
   std::vector<std::string_view> errors;
   for (const std::string_view line : split(log, "\n")) {
     const size_t text = line.find("): ", line.find("Error ("));
-    // It goes on after that one, which comes whenever it lacks CAP_SYS_RESOURCE.
-    if (text != std::string_view::npos && !line.substr(text + 3).starts_with("rlimit: "))
-      errors.push_back(line.substr(text + 3));
+    if (text == std::string_view::npos) continue;
+    const std::string_view words = line.substr(text + 3);
+    // It goes on after these, on a host that lacks CAP_SYS_RESOURCE or /dev/net/tun.
+    if (!words.starts_with("rlimit: ") && !words.starts_with("tun: ")) errors.push_back(words);
   }
   return errors;
 }

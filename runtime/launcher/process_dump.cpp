@@ -45,6 +45,20 @@ bool has_socket(pid_t guest, const char* table,
          });
 }
 
+/// Reading a table of TCP sockets walks the whole host's, which takes milliseconds. A count is
+/// quick.
+bool may_have_connections(pid_t guest) {
+  constexpr uint64_t two_ends_and_the_guests_listener = 3;
+  uint64_t sockets = 0;
+  for (const char* table : {"net/sockstat", "net/sockstat6"}) {
+    const std::string text = os::read_file(AT_FDCWD, of_process(guest, table)).value_or("");
+    for (const std::string_view line : split(text, "\n")) {
+      if (line.starts_with("TCP")) sockets += to_number(split(line, " ").at(2)).value_or(0);
+    }
+  }
+  return sockets >= two_ends_and_the_guests_listener;
+}
+
 /// Until the guest has closed its end of the channel, and the node its ends of the connections that
 /// left the sandbox. If one stays, CRIU says so.
 void await_hang_up(pid_t guest) {
@@ -61,7 +75,8 @@ void await_hang_up(pid_t guest) {
     return ntohl(address) >> 24 != IN_LOOPBACKNET && ntohl(address) != guest_contract::own_address;
   };
   const auto give_up_at = std::chrono::steady_clock::now() + 5s;
-  while ((has_socket(guest, "unix", is_channel) || has_socket(guest, "tcp", is_nodes_end)) &&
+  while ((has_socket(guest, "unix", is_channel) ||
+          (may_have_connections(guest) && has_socket(guest, "tcp", is_nodes_end))) &&
          std::chrono::steady_clock::now() < give_up_at)
     std::this_thread::sleep_for(200us);
 }
@@ -72,7 +87,8 @@ bool has_connections(pid_t guest) {
     constexpr std::string_view time_wait = "06";
     return row.size() > 3 && row[3] != listening && row[3] != time_wait;
   };
-  return has_socket(guest, "tcp", is_connected) || has_socket(guest, "tcp6", is_connected);
+  return may_have_connections(guest) &&
+         (has_socket(guest, "tcp", is_connected) || has_socket(guest, "tcp6", is_connected));
 }
 
 /// Between vfork and exec, a child has its parent's memory and the parent cannot be stopped. That
@@ -260,7 +276,7 @@ result<pb::SnapshotFacts> snapshot_with_processes(const host& here, const std::s
   if (!guest) return fail(code::SANDBOX_LOST, "its sandbox has ended");
   return with_draft(here, snapshot, [&](int images) -> result<pb::SnapshotFacts> {
     SPACE_TRY(here.files.processes().add_guest(
-        images, SPACE_TRY(os::read_file(AT_FDCWD, of_process(guest->pid, "exe"), 256 * mebibyte))));
+        images, SPACE_TRY(storage::read_program(AT_FDCWD, of_process(guest->pid, "exe")))));
     await_hang_up(guest->pid);
     const bool was_frozen = here.cgroups.is_frozen(id);
     pb::criu::Manifest manifest;

@@ -82,7 +82,7 @@ class restoration {
 
     // It has the guest that was saved, which CRIU can open only while the sandbox's root owns it.
     staging::own_devices devices = SPACE_TRY(staging::make_devices(
-        SPACE_TRY(os::read_file(images, storage::process_store::guest_name, 256 * mebibyte))));
+        SPACE_TRY(storage::read_program(images, storage::process_store::guest_name))));
     program_ = std::move(devices.guest);
     SPACE_TRY(give_program_to(first_host_id_));
     for (const planned_mount& each : plan_borrowed_mounts(id_, here_.cgroups)) {

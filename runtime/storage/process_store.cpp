@@ -6,7 +6,6 @@
 
 #include "runtime/os/files.hpp"
 #include "runtime/os/text.hpp"
-#include "runtime/os/units.hpp"
 #include "runtime/storage/subvolumes.hpp"
 
 namespace space::storage {
@@ -34,6 +33,15 @@ result<> remove_flat_folder(int parent, const std::string& name) {
 }
 
 }  // namespace
+
+result<std::string> read_program(int folder, const std::string& path) {
+  const auto file = SPACE_TRY(os::open_at(folder, path, O_RDONLY));
+  std::string program(SPACE_SYS(::lseek(file.get(), 0, SEEK_END), "measure ", path), '\0');
+  if (SPACE_SYS(::pread(file.get(), program.data(), program.size(), 0), "read ", path) !=
+      std::ssize(program))
+    return fail(code::INTERNAL, "read ", path, ": it ends early");
+  return program;
+}
 
 result<process_store> process_store::open(int pool_root) {
   SPACE_TRY(os::make_folder(pool_root, "processes", 0700));
@@ -77,7 +85,7 @@ result<> process_store::put(const char* name, std::string_view contents, int als
 // Linked first and compared after, since another lane may replace it at any time.
 result<> process_store::add_guest(int draft, std::string_view program) const {
   if (::linkat(folder_.get(), guest_name, draft, guest_name, 0) == 0) {
-    if (SPACE_TRY(os::read_file(draft, guest_name, 256 * mebibyte)) == program) return {};
+    if (SPACE_TRY(read_program(draft, guest_name)) == program) return {};
     SPACE_SYS(::unlinkat(draft, guest_name, 0), "unlink another guest");
   }
   return put(guest_name, program, draft);

@@ -7,6 +7,9 @@
 
 namespace space::storage {
 
+/// In one call, which for a few megabytes is several times as fast as os::read_file.
+result<std::string> read_program(int folder, const std::string& path);
+
 /// The processes that snapshots hold. They are outside every volume, so they count against no
 /// session's disk limit, and all who restore them share one page cache.
 ///

@@ -111,7 +111,8 @@ def test_reading_a_suspended_session_leaves_it_asleep(space, session):
 
 def test_commands_that_race_with_suspensions_each_run_once(session):
     def append(number):
-        session.sh(f"echo {number} >>/file").text()
+        if (result := session.sh(f"echo {number} >>/file")).status != 0:
+            result.refused("was suspended")  # With the command in it, which goes on when it wakes.
 
     def suspend(_):
         if (result := session.do("suspend")).status != 0:
@@ -120,6 +121,7 @@ def test_commands_that_race_with_suspensions_each_run_once(session):
     with ThreadPoolExecutor(3) as pool:
         for future in [pool.submit(job, n) for n in range(40) for job in [append, suspend]]:
             future.result()
+    eventually(lambda: len(session.read().split()) >= 40, "the suspended commands to end")
     assert sorted(map(int, session.read().split())) == list(range(40))
 
 
