@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <utility>
 
 #include "messages/frame.hpp"
 #include "messages/guest_contract.hpp"
@@ -61,8 +62,7 @@ result<pid_t> start_next_command() {
   return pid.value_or(0);
 }
 
-[[noreturn]] void become_shepherd(int socket, std::span<const int> cgroup_files) {
-  ::prctl(PR_SET_NAME, guest_contract::shepherd_name);
+[[noreturn]] void become_shepherd(int socket, std::span<const int> cgroup_files, bool is_first) {
   for (const int file : cgroup_files) {
     if (::write(file, "0", 1) != 1) ::_exit(1);
   }
@@ -76,6 +76,7 @@ result<pid_t> start_next_command() {
   if (heap.arena + heap.hblkhd > 1 << 20) {
     ::execl(guest_contract::path, "space-guest", "shepherd", nullptr);
   }
+  if (is_first) warm_up();  // It is made while the sandbox waits in the pool.
   shepherd_main();
 }
 
@@ -101,7 +102,6 @@ void shepherd_main() {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   ::prctl(PR_SET_NAME, guest_contract::shepherd_name);  // Again, if we have exec'd.
   ::fcntl(guest_socket, F_SETFD, FD_CLOEXEC);
-  if (::getpid() == 2) warm_up();  // The first, made while the sandbox waits in the pool.
   while (const auto command = start_next_command()) {
     reap_until_alone(*command);
     report(kind::idle);
@@ -112,8 +112,16 @@ void shepherd_main() {
 result<std::unique_ptr<shepherd>> shepherd::spawn(std::span<const int> cgroup_files) {
   os::socket_pair sockets = SPACE_TRY(os::make_socket_pair(SOCK_SEQPACKET));
   SPACE_TRY(os::set_nonblocking(sockets.ours.get()));
-  const pid_t pid = SPACE_SYS(::fork(), "create a process");
-  if (pid == 0) become_shepherd(sockets.theirs.get(), cgroup_files);
+  static bool has_spawned = false;
+  const bool is_first = !std::exchange(has_spawned, true);
+  // In a container it is born among the workload, from which only its name tells it.
+  std::array<char, 16> own_name{};
+  ::prctl(PR_GET_NAME, own_name.data());
+  ::prctl(PR_SET_NAME, guest_contract::shepherd_name);
+  const pid_t pid = ::fork();
+  if (pid == 0) become_shepherd(sockets.theirs.get(), cgroup_files, is_first);
+  ::prctl(PR_SET_NAME, own_name.data());
+  if (pid < 0) return os::fail_errno("create a process");
   return std::make_unique<shepherd>(pid, std::move(sockets.ours));
 }
 

@@ -121,7 +121,8 @@ class Engine:
         for container in self.containers():
             is_chosen = container["Labels"]["space.sandbox"] in sandboxes
             if is_chosen and container["State"] in ["running", "paused"]:
-                self.call("POST", f"/containers/{container['Id']}/kill")
+                with contextlib.suppress(AssertionError):  # It may have been on its way out.
+                    self.call("POST", f"/containers/{container['Id']}/kill")
 
     def remove_container(self, container):
         self.call("DELETE", f"/containers/{container['Id']}?force=true")
