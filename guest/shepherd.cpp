@@ -63,13 +63,18 @@ result<pid_t> start_next_command() {
 }
 
 [[noreturn]] void become_shepherd(int socket, std::span<const int> cgroup_files, bool is_first) {
+  // First, since it may be frozen as it joins, and the node's channel must then be able to close.
+  ::dup2(socket, guest_socket);
+  if (!cgroup_files.empty()) {
+    ::close_range(guest_socket + 1, cgroup_files.front() - 1, 0);
+    ::close_range(cgroup_files.back() + 1, ~0U, 0);
+  }
   for (const int file : cgroup_files) {
     if (::write(file, "0", 1) != 1) ::_exit(1);
   }
   // In a container the guest shares the workload's memory limit, and must not be the one to die.
   if (cgroup_files.empty())
     std::ignore = os::write_file(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
-  ::dup2(socket, guest_socket);
   ::close_range(guest_socket + 1, ~0U, 0);
   // A plain fork would keep a copy of the guest's logs alive, and look large to the OOM killer.
   const struct mallinfo2 heap = ::mallinfo2();

@@ -236,6 +236,10 @@ bool cgroup_tree::is_frozen(const std::string& id) const {
                 : trim(read(freezer, id, "freezer.state")) == "FROZEN";
 }
 
+bool cgroup_tree::is_told_to_freeze(const std::string& id) const {
+  return trim(read(freezer, id, is_v2_ ? "cgroup.freeze" : "freezer.self_freezing")) == "1";
+}
+
 result<> cgroup_tree::freeze(const std::string& id, bool frozen) const {
   using namespace std::chrono_literals;
   const auto request = [&](bool to_freeze) {

@@ -35,6 +35,8 @@ class cgroup_tree {
   /// Returns once every process stands still.
   result<> freeze(const std::string& id, bool frozen) const;
   bool is_frozen(const std::string& id) const;
+  /// Also while a process that has just joined is still coming to a halt.
+  bool is_told_to_freeze(const std::string& id) const;
   result<> remove(const std::string& id) const;
   result<std::vector<std::string>> list() const;
 

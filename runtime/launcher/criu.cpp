@@ -67,6 +67,9 @@ result<criu_run> criu_run::prepare(const host& here, int images, uid_t owner) {
   made.workshop_ = SPACE_TRY(os::new_mount("tmpfs", {"mode=755"}, MOUNT_ATTR_NOSUID));
   SPACE_TRY(made.add_folder("plugins"));
   SPACE_TRY(made.add_file("plugins/namespace-owner.so", {criu_plugin_start, criu_plugin_end}));
+  // CRIU has tar compress /dev/shm, at a fiftieth of the speed at which it saves other memory.
+  SPACE_TRY(made.add_folder("bin"));
+  SPACE_TRY(made.add_file("bin/gzip", "#!/bin/sh\nexec cat\n", 0755));
   if (const std::string facts = here.files.processes().kernel_facts(); !facts.empty())
     SPACE_TRY(made.add_file(facts_name, facts));
 
@@ -84,14 +87,17 @@ result<criu_run> criu_run::prepare(const host& here, int images, uid_t owner) {
   return made;
 }
 
-result<std::string> criu_run::add_file(const std::string& name, std::string_view contents) const {
+result<std::string> criu_run::add_file(const std::string& name, std::string_view contents,
+                                       mode_t mode) const {
   const auto file = SPACE_TRY(os::open_at(workshop_.get(), name, O_WRONLY | O_CREAT, 0600));
   SPACE_TRY(os::write_all(file.get(), contents));
+  SPACE_SYS(::fchmod(file.get(), mode), "set the mode of ", name);
   return path_of(name);
 }
 
 result<std::string> criu_run::add_folder(const std::string& name) const {
   SPACE_TRY(os::make_folder(workshop_.get(), name));
+  SPACE_SYS(::fchmodat(workshop_.get(), name.c_str(), 0755, 0), "open up ", name);
   return path_of(name);
 }
 
@@ -137,6 +143,7 @@ result<> criu_run::become_criu(int socket) const {
                           STDERR_FILENO, STDERR_FILENO, socket};
   for (const os::unique_fd& file : files_) passed.push_back(file.get());
   SPACE_TRY(pass_on(passed));
+  ::setenv("PATH", concat(path_of("bin"), ":/usr/sbin:/usr/bin:/sbin:/bin").c_str(), 1);
   ::setenv("CRIU_LIBS_DIR", path_of("plugins").c_str(), 1);
   ::setenv("SPACE_NAMESPACE_OWNER", concat(owner_).c_str(), 1);
   const char* program = here_->paths.criu.c_str();

@@ -20,7 +20,8 @@ class criu_run {
 
   /// These put something in the workshop, and return the path at which CRIU finds it.
   static std::string path_of(const std::string& name) { return "/run/" + name; }
-  result<std::string> add_file(const std::string& name, std::string_view contents) const;
+  result<std::string> add_file(const std::string& name, std::string_view contents,
+                               mode_t mode = 0600) const;
   result<std::string> add_folder(const std::string& name) const;
   result<std::string> add_link(const std::string& name, const std::string& target) const;
   result<std::string> add_mount(os::unique_fd mount);

@@ -12,8 +12,9 @@ namespace {
 constexpr size_t max_cause_bytes = 300;
 
 // What CRIU says, and what a user can make of it.
-constexpr std::array<std::pair<std::string_view, const char*>, 5> translations{{
+constexpr std::array<std::pair<std::string_view, const char*>, 6> translations{{
     {"Can't lookup mount", "it has a file open that has no path, such as a POSIX message queue"},
+    {"ctty inheritance", "it has /dev/tty open, as pagers and sudo on a terminal do"},
     {"corked dgram", "it has a UDP datagram half written"},
     {"ghost file", "it has a deleted file open that is too large"},
     {"Can't dump that handle", "it watches a file that has been deleted"},
@@ -35,12 +36,12 @@ std::vector<std::string_view> errors_in(std::string_view log) {
 
 /// The last word is CRIU's own. Earlier ones may quote a name that the workload chose.
 std::optional<pid_t> culprit_in(const std::vector<std::string_view>& errors) {
-  constexpr std::string_view mark = "(pid: ";
   for (auto line = errors.rbegin(); line != errors.rend(); ++line) {
+    const std::string_view mark = line->starts_with("tty: ") ? "(ctty pid_real " : "(pid: ";
     const size_t start = line->find(mark);
-    if (start == std::string_view::npos || line->find('/') < start) continue;
+    if (start == std::string_view::npos || (mark == "(pid: " && line->find('/') < start)) continue;
     const std::string_view rest = line->substr(start + mark.size());
-    return to_number<pid_t>(rest.substr(0, rest.find(')')));
+    return to_number<pid_t>(rest.substr(0, rest.find_first_of(" )")));
   }
   return std::nullopt;
 }

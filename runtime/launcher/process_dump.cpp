@@ -278,7 +278,7 @@ result<pb::SnapshotFacts> snapshot_with_processes(const host& here, const std::s
     SPACE_TRY(here.files.processes().add_guest(
         images, SPACE_TRY(storage::read_program(AT_FDCWD, of_process(guest->pid, "exe")))));
     await_hang_up(guest->pid);
-    const bool was_frozen = here.cgroups.is_frozen(id);
+    const bool was_frozen = here.cgroups.is_told_to_freeze(id);
     pb::criu::Manifest manifest;
     auto facts = dump(here, id, *guest, snapshot, images, manifest);
     const result<> closed = set_dumpable(*guest, false);

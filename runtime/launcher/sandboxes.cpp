@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
+#include <csignal>
 #include <set>
 
 #include "messages/guest_contract.hpp"
@@ -30,10 +31,23 @@ result<os::unique_fd> connect_through(const host& here, int guest_pidfd) {
   return socket;
 }
 
+void kill_workload(const host& here, const std::string& id, uint32_t id_range) {
+  const uid_t first_host_id = first_id_of(here.first_id, id_range);
+  for (const pid_t pid : here.cgroups.work_processes(id)) {
+    const os::unique_fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
+    if (process_status(pid).user() - first_host_id < ids_per_range)  // The pid is still theirs.
+      ::syscall(SYS_pidfd_send_signal, pidfd.get(), SIGKILL, nullptr, 0);
+  }
+}
+
 result<> end_processes(const host& here, const std::string& id,
                        const std::optional<running_guest>& guest) {
-  // The end of PID 1 ends all the others, though on cgroups v1 not while they are frozen.
-  const auto thaw = [&] { std::ignore = here.cgroups.freeze(id, false); };
+  // The end of PID 1 ends all the others, though on cgroups v1 not while they are frozen. Nor may
+  // the thaw let them run for a moment: their files may have to match a snapshot.
+  const auto thaw = [&] {
+    if (guest && here.cgroups.is_told_to_freeze(id)) kill_workload(here, id, guest->id_range);
+    std::ignore = here.cgroups.freeze(id, false);
+  };
   if (guest) {
     SPACE_TRY(kill_and_wait(guest->pidfd.get(), thaw));
   } else {

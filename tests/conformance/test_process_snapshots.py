@@ -48,6 +48,14 @@ while not os.path.exists("/tmp/go"): time.sleep(0.02)
 """
 
 
+def attach(terminal, session, process, logged):
+    """Returns the client once it has shown `logged`, and so takes what is typed."""
+    terminal.forget()
+    client = terminal.start(session.space, "attach", session.id, process)
+    terminal.expect(logged)
+    return client
+
+
 def woken(session):
     session.do("suspend").text()
     session.do("resume").text()
@@ -203,7 +211,7 @@ def test_a_python_repl_keeps_500_mib(rootfs, space, terminal):
     process = session.exec("python3", "-q", options=["-dt"]).text()
 
     def evaluate(target, line):
-        client = terminal.start(space, "attach", target.id, process)
+        client = attach(terminal, target, process, b">>> ")
         marker = os.urandom(4).hex()
         terminal.type(f"{line}; print('<' + {marker!r}, answer, {marker!r} + '>')\r".encode())
         terminal.expect(f"<{marker} ".encode())
@@ -224,8 +232,7 @@ def test_a_python_repl_keeps_500_mib(rootfs, space, terminal):
 
 def test_a_shell_keeps_its_terminal_and_its_jobs(space, debian, terminal):
     process = debian.exec("bash", "--norc", options=["-dt"]).text()
-    first = terminal.start(space, "attach", debian.id, process)
-    terminal.expect(b"# ")
+    first = attach(terminal, debian, process, b"# ")
     terminal.type(b"cd /var; x=4; (sleep 603 &); sleep 602\r")
     debian.await_count("sleep 602", 1)
     terminal.type(b"\x1a")
@@ -236,15 +243,14 @@ def test_a_shell_keeps_its_terminal_and_its_jobs(space, debian, terminal):
     first.kill()
     first.wait()
 
-    client = terminal.start(space, "attach", child.id, process)
-    terminal.expect(b"sleep 601")
+    client = attach(terminal, child, process, b"sleep 601")
     terminal.type(b"\x03")
     child.await_count("sleep 601", 0)
     terminal.resize(50, 132)
     terminal.type(b"echo $PWD-$((x + 1)); jobs\r")
     terminal.expect(b"/var-5")
     assert b"Stopped" in terminal.expect(b"sleep 602")
-    terminal.type(b"stty size; kill -9 %1; wait; exit 7\r")
+    terminal.type(b"stty size; kill -9 %1; exec sh -c 'exit 7'\r")
     terminal.expect(b"50 132")
     assert terminal.wait(client) == 7
     assert debian.count("sleep 601") == 1
@@ -431,6 +437,13 @@ def test_a_failed_checkpoint_names_the_process_and_harms_nothing(node, space, de
     eventually(lambda: not node.saved_processes(), "the images to go")
     assert (keeper.kept(debian), finish(client, b"typed").text()) == ("unharmed", "typed")
     assert go_on(debian, process) == []
+
+
+@pytest.mark.native
+def test_a_process_that_holds_dev_tty_is_named(session):
+    session.background("exec sleep 601 </dev/tty", "-t")
+    session.await_count("sleep 601", 1)
+    session.do("snapshot").refused("(sleep)", "/dev/tty")
 
 
 CONFINEMENT = r"""

@@ -39,6 +39,12 @@ class Terminal:
     def type(self, keys):
         os.write(self.master, keys)
 
+    def forget(self):
+        """Drops what has been shown so far."""
+        while select.select([self.master], [], [], 0)[0]:
+            os.read(self.master, 65536)
+        self.unread = b""
+
     def expect(self, text):
         """Reads through `text`, and returns what came before it."""
         while text not in self.unread:
