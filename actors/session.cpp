@@ -187,6 +187,9 @@ task<> session::adopt() {
 
 /// After `part_from_guest`. The clients resume their commands.
 task<> session::rejoin_guest() {
+  const count_in_sandbox with_clients{count_in_sandbox::commands};
+  const auto commands = co_await ask<uint64_t>(sandbox_, with_clients);
+  if (commands.value_or(0) > 0) clients_back_by_ = std::chrono::steady_clock::now() + 2s;
   dismiss_sandbox("a snapshot was taken", code::INTERRUPTED);
   co_return co_await adopt();
 }

@@ -101,6 +101,7 @@ class session : public actor_state {
   bool short_of_memory_ = false;
 
   steady_time last_active_ = std::chrono::steady_clock::now();
+  steady_time clients_back_by_;  // Those that a snapshot has cut off.
   steady_time next_roll_;
   uint64_t cpu_seen_us_ = 0;
   bool may_have_changed_ = false;

@@ -36,7 +36,8 @@ task<bool> session::check_processes(bool files_only, const char* fate) {
   const count_in_sandbox with_clients{count_in_sandbox::commands};
   SPACE_CO_TRY(commands, co_await ask<uint64_t>(sandbox_, with_clients));
   SPACE_CO_TRY(activity, co_await find_activity());
-  const bool busy = commands > 0 || activity.has_processes();
+  const bool awaits_clients = std::chrono::steady_clock::now() < clients_back_by_ && !files_only;
+  const bool busy = commands > 0 || activity.has_processes() || awaits_clients;
   if (!busy || files_only) co_return busy;
   const result<> can_save = co_await check_can_save();
   if (can_save) co_return true;

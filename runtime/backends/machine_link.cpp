@@ -16,19 +16,21 @@ constexpr auto call_patience = 4min;
 }  // namespace
 
 std::string console_tail::read() {
-  constexpr size_t max_kept = 8192;
+  constexpr size_t max_kept = 16384;
+  constexpr size_t max_line = 300;
   const std::lock_guard lock(mutex_);
-  std::array<char, 8 * max_kept> room;
+  std::array<char, 4 * max_kept> room;
   text_.append(room.data(), std::max<ssize_t>(::read(pipe_.get(), room.data(), room.size()), 0));
   text_.erase(0, text_.size() - std::min(text_.size(), max_kept));
   const auto lines = split(text_, "\r\n");
-  for (const std::string_view telling : {"space-machine:", "Kernel panic"}) {
-    for (const std::string_view line : lines) {
-      if (const size_t start = line.find(telling); start != std::string_view::npos)
-        return printable(line.substr(start, 300));
-    }
+  std::string said;
+  for (const std::string_view telling : {"space-machine:", "Kernel panic", "RIP: "}) {
+    const auto line =
+        std::ranges::find_if(lines, [&](auto each) { return each.find(telling) != each.npos; });
+    if (line != lines.end())
+      said += concat(said.empty() ? "" : "; ", line->substr(line->find(telling), max_line));
   }
-  return lines.empty() ? "" : printable(lines.back().substr(0, 300));
+  return printable(said.empty() && !lines.empty() ? lines.back().substr(0, max_line) : said);
 }
 
 machine_link::machine_link(vmm::channel to, std::shared_ptr<console_tail> console,
@@ -92,7 +94,7 @@ result<> machine_link::serve(vmm::channel to) {
       eventfd_t rings = 0;
       ::eventfd_read(doorbell_.get(), &rings);
     });
-    const auto patience = under_way_.empty() ? silence_limit_ : 4 * silence_limit_;
+    const auto patience = is_working_ && !under_way_.empty() ? 4 * silence_limit_ : silence_limit_;
     waits.wake_by(last_heard_ + patience);
     waits.wait_and_handle();
     if (going_on && os::clock::now() >= last_heard_ + patience)
@@ -136,6 +138,7 @@ result<> machine_link::receive(os::link& carrier, os::tunnels& sockets) {
                                           : "its machine failed: " + next.error().message);
     if (carrier.is_flooded()) return fail(code::SANDBOX_LOST, "its machine does not read");
     if (!*next) return {};
+    is_working_ = !under_way_.empty();
     const frame& arrived = **next;
     last_heard_ = os::clock::now();
     if (sockets.deliver(arrived)) continue;
@@ -147,6 +150,7 @@ result<> machine_link::receive(os::link& carrier, os::tunnels& sockets) {
     } else if (arrived.kind == frame_kind::close) {
       auto reply = parse<pb::MachineReply>(arrived);
       if (reply && reply->has_error()) reply = failure(to_error(reply->error()));
+      is_working_ = under_way_.size() > under_way_.count(arrived.stream);
       if (auto asked = under_way_.extract(arrived.stream))
         asked.mapped().answer.set_value(std::move(reply));
     }

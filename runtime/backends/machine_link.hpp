@@ -61,7 +61,8 @@ class machine_link {
   std::shared_ptr<console_tail> console_;
   const std::chrono::milliseconds silence_limit_;
   os::unique_fd doorbell_;
-  std::map<uint32_t, order> under_way_;  // Only on its thread, as are the next two.
+  std::map<uint32_t, order> under_way_;  // Only on its thread, as are the next three.
+  bool is_working_ = false;              // It has spoken since it was asked.
   uint32_t watching_ = 0;
   os::clock::time_point last_heard_;
 

@@ -55,8 +55,7 @@ std::unique_ptr<vmm> make_qemu();
 
 /// For both. A panic ends the VMM.
 constexpr const char* kernel_arguments =
-    "console=ttyS0 loglevel=2 panic=-1 oops=panic unknown_nmi_panic pci=off i8042.noaux "
-    "i8042.nomux i8042.nopnp i8042.dumbkbd "
-    "cryptomgr.notests init_on_alloc=0";
+    "console=ttyS0 loglevel=2 panic=-1 oops=panic pci=off cryptomgr.notests init_on_alloc=0 "
+    "i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd";
 
 }  // namespace space

@@ -31,6 +31,10 @@ result<> agent::open(uint32_t stream, const pb::MachineRequest& request) {
     watcher_ = stream;
     report_usage();
   } else {
+    if (request.has_sync() || request.has_survey()) {
+      report_usage();  // So that the node takes what follows for work, and not for a hang.
+      link_.flush();
+    }
     link_.send(message_frame(stream, frame_kind::close, SPACE_TRY(sandbox_.carry_out(request))));
   }
   return {};

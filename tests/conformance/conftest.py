@@ -34,6 +34,13 @@ def pytest_addoption(parser):
     parser.addoption("--criu", type=Path, help="a CRIU that works on this kernel")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "start_node" in item.fixturenames:
+            item.add_marker("own_node")
+
+
 def pytest_runtest_setup(item):
     if os.geteuid() != 0:
         pytest.skip("spaced needs root")

@@ -80,6 +80,7 @@ def test_limits_bind_a_branch_and_a_session_that_was_rolled_back_or_woken(space)
         assert_bound(session)
 
 
+@pytest.mark.not_on("qemu", "firecracker", reason="too many for two emulating cores")
 def test_a_hundred_branches_all_answer(space, session):
     session.write("shared")
     assert {child.read() for child in space.branches(session.id, 100)} == {"shared"}

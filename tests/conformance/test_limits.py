@@ -75,6 +75,7 @@ def test_a_limit_that_the_node_cannot_give_fails_creation(space):
     assert space.session_ids() == set()
 
 
+@pytest.mark.not_on("qemu", "firecracker", reason="three machines alone would fill this node")
 def test_a_node_short_of_memory_freezes_and_refuses_but_kills_nothing(start_node):
     space = start_node({"node.memory": "400M", "limits.memory": "350M"}).space
     holder, grower, neighbour = space.create(), space.create(), space.create()

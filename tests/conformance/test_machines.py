@@ -1,16 +1,17 @@
 """What is particular to a microVM: its jail, its own kernel, and the ways in which it can end."""
 
 import contextlib
-import json
 import os
+import re
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import host, machines
-from harness.waiting import eventually
+from harness.waiting import PATIENCE, eventually
 
 pytestmark = [pytest.mark.only_on(*machines.NAMES), pytest.mark.timeout(900)]
 
@@ -46,7 +47,7 @@ def assert_ends_alone(space, session, end_it, *words):
     session.sh("echo flushed >/later && sync").text()
     client = session.start_ready("echo ready; sleep 601")
     end_it(vmm_of(session))
-    _, said = client.communicate(timeout=600)
+    _, said = client.communicate(timeout=2 * PATIENCE)
     assert client.returncode == 125
     for word in words:
         assert word in said.decode()
@@ -91,13 +92,16 @@ def test_each_vmm_is_jailed(node, space):
 @pytest.mark.trust(8)
 def test_a_link_planted_in_the_jail_is_not_followed(session, public_folder):
     session.background("sleep 601")
-    control = vmm_of(session).folder / "root/control.sock"
+    vmm = vmm_of(session)
     with socket.socket(socket.AF_UNIX) as bait:
         bait.bind(str(public_folder / f"{session.id}.sock"))
         bait.listen()
         bait.setblocking(False)
-        control.unlink()
-        control.symlink_to(bait.getsockname())
+        jail = os.open(vmm.folder / "root", os.O_PATH)
+        user = int(vmm.status["Uid"].split()[0])
+        plant = ["ln", "-sf", bait.getsockname(), "control.sock"]
+        subprocess.run(plant, cwd=f"/proc/self/fd/{jail}", pass_fds=[jail], user=user, group=user, check=True)
+        os.close(jail)
         session.do("snapshot").refused("control.sock")
         with pytest.raises(BlockingIOError):
             bait.accept()
@@ -110,17 +114,24 @@ def test_a_vmm_that_crashes_ends_only_its_sandbox(space, session):
     )
 
 
-@pytest.mark.only_on("qemu")
-def test_a_kernel_that_panics_ends_only_its_sandbox(space, session):
-    def interrupt(vmm):
-        with socket.socket(socket.AF_UNIX) as control:
-            control.connect(str(vmm.folder / "root/control.sock"))
-            for command in ["qmp_capabilities", "inject-nmi"]:
-                control.sendall(json.dumps({"execute": command}).encode())
-            while control.recv(4096):
-                pass
+def spoil_a_pointer_of_init(vmm):
+    """Nothing in a sandbox can make its kernel fail, so this does what a bad bit of RAM might."""
+    # Its credentials and name. The pointer after them is followed when it next opens a file.
+    in_task = re.compile(rb"(.{6}\xff\xff)\1\0{8}init\0{12}", re.DOTALL)
+    with (vmm.folder / "mem").open("r+b", buffering=0) as memory:
+        for line in (vmm.folder / "maps").read_text().splitlines():
+            start, end = (int(edge, 16) for edge in line.split()[0].split("-"))
+            for place in range(start, end if end - start > 256 * MIB and "rw" in line else 0, MIB):
+                for found in in_task.finditer(os.pread(memory.fileno(), MIB, place)):
+                    os.pwrite(memory.fileno(), b"\1", place + found.end())
 
-    assert_ends_alone(space, session, interrupt, "Kernel panic")
+
+def test_a_kernel_that_panics_ends_only_its_sandbox(space, session):
+    def spoil(vmm):
+        with contextlib.suppress(OSError):  # It may end before the search does.
+            spoil_a_pointer_of_init(vmm)
+
+    assert_ends_alone(space, session, spoil, "Kernel panic")
 
 
 def test_a_vmm_that_hangs_ends_only_its_sandbox(start_node, pytestconfig):

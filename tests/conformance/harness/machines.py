@@ -26,4 +26,4 @@ def settings(backend, image, options):
     if options.kvm:
         config["microvm.patience"] = "3m"  # The rig's KVM is itself emulated.
     # A machine's kernel keeps a record for each page, and each warm one takes the emulator's time.
-    return config | {"limits.memory": "1G", "warm_pool.min": 1, "warm_pool.max": 2}
+    return config | {"limits.memory": "1G", "warm_pool.min": 1, "warm_pool.max": 1}

@@ -1,9 +1,10 @@
 """Tests wait for a condition, never for a time."""
 
+import os
 import time
 
 # Only a failing test waits this long, so it can suit a busy or emulated machine.
-PATIENCE = 60
+PATIENCE = int(os.environ.get("SPACE_TEST_PATIENCE", "60"))
 
 
 def eventually(condition, what):
