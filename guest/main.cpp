@@ -33,8 +33,12 @@ void let_the_launcher_allow_dumps() {
   struct sigaction action{};
   action.sa_flags = SA_SIGINFO | SA_RESTART;
   action.sa_sigaction = [](int signal, siginfo_t* sender, void* /*context*/) {
-    if (sender->si_code == SI_USER && sender->si_pid == 0)
-      ::prctl(PR_SET_DUMPABLE, signal == guest_contract::dumpable_signal ? 1 : 0);
+    if (sender->si_pid != 0) return;
+    if (signal == guest_contract::undumpable_signal) ::prctl(PR_SET_DUMPABLE, 0);
+    // No sender can claim SI_TKILL. SI_USER with no pid is also what the kernel says of anyone's
+    // signal once the queue is full.
+    if (signal == guest_contract::dumpable_signal && sender->si_code == SI_TKILL)
+      ::prctl(PR_SET_DUMPABLE, 1);
   };
   ::sigaction(guest_contract::dumpable_signal, &action, nullptr);
   ::sigaction(guest_contract::undumpable_signal, &action, nullptr);

@@ -150,8 +150,10 @@ result<> docker_backend::set_limits(const std::string& id, const pb::Limits& lim
 }
 
 result<> docker_backend::freeze(const std::string& id, bool frozen) {
-  const auto changed = engine_.api.post(engine_.container(id) + (frozen ? "/pause" : "/unpause"));
+  const auto changed = engine_.api.post(engine_.container(id) + (frozen ? "/pause" : "/unpause"),
+                                        docker::engine::briefly);
   if (changed) return {};
+  if (changed.error().code == code::UNSUPPORTED) return failure(changed.error());
   const json about = SPACE_TRY(engine_.api.get(engine_.container(id) + "/json"));
   return text_at(about, "/State/Status") == (frozen ? "paused" : "running")
              ? result<>()
@@ -163,8 +165,9 @@ result<> docker_backend::stop(const std::string& id) {
     const std::lock_guard lock(mutex_);
     running_.erase(id);
   }
-  std::ignore = engine_.api.post(engine_.container(id) + "/unpause");
-  const auto stopped = engine_.api.post(engine_.container(id) + "/stop?t=0");
+  std::ignore = engine_.api.post(engine_.container(id) + "/unpause", docker::engine::briefly);
+  const auto stopped =
+      engine_.api.post(engine_.container(id) + "/stop?t=0", docker::engine::briefly);
   return stopped || !engine_.doors.connect_to_guest(id) ? result<>() : failure(stopped.error());
 }
 

@@ -33,6 +33,15 @@ result<doorways> doorways::open(const std::string& path, const std::string& prog
   return made;
 }
 
+result<std::string> doorways::engine_mark() const {
+  if (!os::exists(folder_.get(), "engine")) return "";
+  return os::read_file(folder_.get(), "engine");
+}
+
+result<> doorways::keep_engine_mark(const std::string& mark) const {
+  return os::replace_file(folder_.get(), "engine", mark, 0600);
+}
+
 result<os::unique_fd> doorways::prepare(const std::string& id, const char* program,
                                         const std::string& machine_id) const {
   remove(id);

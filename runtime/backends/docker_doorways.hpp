@@ -9,6 +9,7 @@ namespace space::docker {
 /// The folder through which a node meets its containers. Any thread may call.
 ///
 ///     node           a random name for this node, which marks what it has in the engine
+///     engine         the name of the volume by which it knows its engine again
 ///     space-guest    copies, as of this spaced's start
 ///     space-files
 ///     ID/            what that container sees, read-only, as /dev/.space
@@ -20,6 +21,10 @@ class doorways {
 
   const std::string& node() const { return node_; }
   std::string path_of(const std::string& id) const { return concat(path_, '/', id); }
+
+  /// Empty until one is kept.
+  result<std::string> engine_mark() const;
+  result<> keep_engine_mark(const std::string& mark) const;
 
   /// Makes ID/ anew, with `program` and a door.sock, on which the result listens.
   result<os::unique_fd> prepare(const std::string& id, const char* program,

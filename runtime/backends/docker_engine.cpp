@@ -28,13 +28,22 @@ json parse_answer(std::string_view text) {
 
 }  // namespace
 
-engine::engine(std::string socket_path, dialer dial)
-    : socket_path_(std::move(socket_path)), dial_(std::move(dial)) {}
+engine::engine(std::string socket_path, dialer dial, std::function<void()> on_success)
+    : socket_path_(std::move(socket_path)),
+      dial_(std::move(dial)),
+      on_success_(std::move(on_success)) {}
 
 result<json> engine::perform(const http_request& call) {
   const auto answered =
       dial_().and_then([&](const os::unique_fd& socket) { return exchange(socket.get(), call); });
   if (!answered && answered.error().code == code::INTERRUPTED) return failure(answered.error());
+  if (!answered && answered.error().system_error == ETIMEDOUT) {
+    return failure(
+        error{code::UNSUPPORTED,
+              concat("the Docker engine at ", socket_path_, " does not answer within ",
+                     call.longest_silence.count(), " s; it is stuck, or has too much to do"),
+              ETIMEDOUT});
+  }
   if (!answered) {
     const std::lock_guard lock(mutex_);
     version_.clear();
@@ -94,22 +103,27 @@ result<json> engine::perform_versioned(http_request call) {
     const std::lock_guard lock(mutex_);
     call.path.insert(0, version_);
   }
-  return perform(call);
+  auto answer = perform(call);
+  if (answer && std::string_view(call.method) != "DELETE") on_success_();
+  return answer;
 }
 
 result<json> engine::get(const std::string& path) {
   return perform_versioned({.method = "GET", .path = path, .longest_silence = 60s});
 }
 
-result<json> engine::post(const std::string& path) { return perform_versioned({"POST", path}); }
+result<json> engine::post(const std::string& path, std::chrono::seconds patience) {
+  return perform_versioned({.method = "POST", .path = path, .longest_silence = patience});
+}
 
 result<json> engine::post(const std::string& path, const json& body) {
   return perform_versioned(
       {"POST", path, body.dump(-1, ' ', false, json::error_handler_t::replace)});
 }
 
-result<> engine::remove(const std::string& path) {
-  const auto removed = perform_versioned({"DELETE", path});
+result<> engine::remove(const std::string& path, std::chrono::seconds patience) {
+  const auto removed =
+      perform_versioned({.method = "DELETE", .path = path, .longest_silence = patience});
   return removed || removed.error().code == code::NOT_FOUND ? result<>() : failure(removed.error());
 }
 

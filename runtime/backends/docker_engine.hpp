@@ -16,22 +16,26 @@ class engine {
  public:
   using dialer = std::function<result<os::unique_fd>()>;
 
-  engine(std::string socket_path, dialer dial);
+  /// For what a healthy engine does at once.
+  static constexpr std::chrono::seconds briefly{20};
+
+  /// `on_success` is called after each `get` and `post` that works.
+  engine(std::string socket_path, dialer dial, std::function<void()> on_success);
 
   /// What the engine does not have is NOT_FOUND, what is in use WRONG_STATE, and an engine that
-  /// cannot be used UNSUPPORTED.
+  /// cannot be used UNSUPPORTED, with ETIMEDOUT if it may still be at work.
   result<json> get(const std::string& path);
-  result<json> post(const std::string& path);
+  result<json> post(const std::string& path, std::chrono::seconds patience = usual_patience);
   result<json> post(const std::string& path, const json& body);
 
   /// Succeeds if it is already gone.
-  result<> remove(const std::string& path);
+  result<> remove(const std::string& path, std::chrono::seconds patience = usual_patience);
 
   result<> upload(const std::string& path, int tar);
   result<> download(const std::string& path, int output);
 
   /// Agrees on a version if that is still to be done. Returns such as "Docker 20.10.24, API 1.41".
-  result<std::string> introduce(std::chrono::seconds patience = std::chrono::seconds(20));
+  result<std::string> introduce(std::chrono::seconds patience = briefly);
 
  private:
   result<json> perform(const http_request& call);
@@ -39,6 +43,7 @@ class engine {
 
   const std::string socket_path_;
   const dialer dial_;
+  const std::function<void()> on_success_;
   std::mutex mutex_;
   std::string version_;  // Empty until it is agreed, and again once the engine has been away.
   std::string name_;

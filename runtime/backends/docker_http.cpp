@@ -16,7 +16,8 @@ constexpr size_t max_answer_bytes = 64 << 20;
 constexpr const char* broke_off = "a stream to or from the Docker engine broke off";
 
 result<> engine_failure(const char* otherwise) {
-  return fail(code::UNSUPPORTED, errno == EAGAIN ? "it does not answer" : otherwise);
+  if (errno == EAGAIN) return failure(error{code::UNSUPPORTED, "it does not answer", ETIMEDOUT});
+  return fail(code::UNSUPPORTED, otherwise);
 }
 
 result<> send_all(int socket, std::string_view data) {

@@ -7,13 +7,15 @@
 
 namespace space::docker {
 
+constexpr std::chrono::seconds usual_patience{240};
+
 struct http_request {
   const char* method;
   std::string path;
   std::string json_body;
   int input = -1;   // A tar stream to send in its place.
   int output = -1;  // Takes the body of a success.
-  std::chrono::seconds longest_silence{240};
+  std::chrono::seconds longest_silence = usual_patience;
 };
 
 struct http_answer {

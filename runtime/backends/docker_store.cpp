@@ -1,9 +1,13 @@
 #include "runtime/backends/docker_store.hpp"
 
+#include <sys/stat.h>
+
+#include <filesystem>
 #include <future>
 #include <nlohmann/json.hpp>
 
 #include "runtime/backends/backend_set.hpp"
+#include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/text.hpp"
 
@@ -13,6 +17,21 @@ namespace {
 constexpr const char* node_label = "space.node";
 constexpr const char* sandbox_label = "space.sandbox";
 constexpr const char* gone_prefix = "gone-";
+constexpr const char* by_force = "?force=true&v=true";
+
+/// Often only root can open `path` itself, but a folder above it is on the same filesystem.
+bool flush_filesystem_of(std::filesystem::path path) {
+  struct stat wanted{};
+  if (::stat(path.c_str(), &wanted) != 0) return false;
+  for (;; path = path.parent_path()) {
+    if (const auto folder = os::open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY)) {
+      struct stat found{};
+      return ::fstat(folder->get(), &found) == 0 && found.st_dev == wanted.st_dev &&
+             ::syncfs(folder->get()) == 0;
+    }
+    if (!path.has_relative_path()) return false;
+  }
+}
 
 }  // namespace
 
@@ -32,15 +51,63 @@ result<> store::create(const std::string& id, const std::string& tag, const json
                  {"LogConfig", {{"Type", "none"}}},
                  {"CapDrop", {"ALL"}}}}};
   request.merge_patch(more);
+  if (const std::lock_guard lock(removing_); unremoved_.contains(id)) {
+    SPACE_TRY(api.remove(container(id) + by_force, engine::briefly));
+    unremoved_.erase(id);  // Or a retry would take the new one.
+  }
   SPACE_TRY(api.post(concat("/containers/create?name=space-", doors.node(), '-', id), request));
   return {};
 }
 
 result<> store::remove_container(const std::string& id) {
-  SPACE_TRY(api.remove(container(id) + "?force=true&v=true"));
+  result<> removed = api.remove(container(id) + by_force);
+  if (!removed && removed.error().code != code::UNSUPPORTED) return removed;
   doors.remove(id);
-  remove_unused_images();
-  return {};
+  if (removed) {
+    retry_removals();
+    remove_unused_images();
+  } else {
+    const std::lock_guard lock(removing_);
+    unremoved_.insert(id);
+  }
+  return removed;
+}
+
+// What the engine has heard and not done is left to the next start, so that it delays no more
+// calls.
+void store::retry_removals() {
+  const std::unique_lock lock(removing_, std::try_to_lock);
+  if (!lock) return;
+  std::erase_if(unremoved_, [this](const std::string& id) {
+    const result<> removed = api.remove(container(id) + by_force, engine::briefly);
+    return removed || removed.error().code != code::UNSUPPORTED ||
+           removed.error().system_error == ETIMEDOUT;
+  });
+}
+
+// An engine's id is no proof: Podman's is new each time, and Docker 20 keeps its own in /etc, where
+// it outlasts a data root that is not mounted.
+result<std::string> store::mark_engine() {
+  const std::lock_guard lock(learning_);
+  std::string mark = SPACE_TRY(doors.engine_mark());
+  if (!mark.empty()) return mark;
+  mark = concat("space-", doors.node(), '-', random_hex(8));
+  SPACE_TRY(api.post("/volumes/create", json{{"Name", mark}}));
+  SPACE_TRY(doors.keep_engine_mark(mark));
+  return mark;
+}
+
+// The engine does not.
+void store::flush() {
+  std::unique_lock lock(learning_);
+  if (data_root_.empty()) {
+    const json about = api.get("/info").value_or(json());
+    // With this driver, containerd has the images, in a place that the engine does not tell.
+    if (text_at(about, "/Driver") != "overlayfs") data_root_ = text_at(about, "/DockerRootDir");
+  }
+  const std::string root = data_root_;
+  lock.unlock();
+  if (!flush_filesystem_of(root)) ::sync();
 }
 
 result<> store::with_container(const std::function<result<>(const std::string&)>& work) {
@@ -58,14 +125,21 @@ result<bool> store::has_image(const std::string& tag) {
 
 result<uint64_t> store::commit(const std::string& id, const std::string& tag) {
   constexpr size_t max_layers = 64;  // Each branch or rollback adds one, and overlay2 takes 125.
-  SPACE_TRY(api.post(concat("/commit?pause=true&container=space-", doors.node(), '-', id,
-                            "&repo=", repository(), "&tag=", tag),
-                     json::object()));
+  SPACE_TRY(mark_engine());
+  const auto made = api.post(concat("/commit?pause=true&container=space-", doors.node(), '-', id,
+                                    "&repo=", repository(), "&tag=", tag),
+                             json::object());
+  if (!made && made.error().system_error == ETIMEDOUT) {
+    const std::lock_guard lock(mutex_);
+    overdue_.insert(tag);
+    return within(made.error(), "store the container's files");
+  }
+  SPACE_TRY(made);
   const json layers = SPACE_TRY(api.get(concat("/images/", image(tag), "/history")));
   const json details = SPACE_TRY(api.get(concat("/images/", image(tag), "/json")));
   if (details.contains(json::json_pointer(concat("/RootFS/Layers/", max_layers))))
     SPACE_TRY(flatten(tag));
-  ::sync();  // The engine does not, and only root could name its filesystem.
+  flush();
   return number_at(layers, "/0/Size");
 }
 
@@ -89,7 +163,7 @@ result<> store::add_tag(const std::string& from, const std::string& to) {
 result<> store::rename_image(const std::string& from, const std::string& to) {
   if (!SPACE_TRY(has_image(to))) SPACE_TRY(add_tag(from, to));
   SPACE_TRY(remove_image(from));
-  ::sync();
+  flush();
   return {};
 }
 
@@ -110,6 +184,9 @@ void store::remove_unused_images() {
   const std::lock_guard lock(mutex_);
   std::erase_if(gone_, [this](const std::string& tag) {
     return api.remove("/images/" + image(tag)).has_value();
+  });
+  std::erase_if(overdue_, [this](const std::string& tag) {
+    return has_image(tag).value_or(false) && api.remove("/images/" + image(tag)).has_value();
   });
 }
 
@@ -135,6 +212,15 @@ result<> store::import_image(const std::string& tag, const std::function<result<
 
 result<inventory> store::list() {
   SPACE_TRY(api.introduce(std::chrono::seconds(2)));  // The daemon's start waits for this.
+  const std::string mark = SPACE_TRY(mark_engine());
+  const auto marked = api.get("/volumes/" + mark);
+  if (!marked && marked.error().code == code::NOT_FOUND) {
+    return fail(code::WRONG_STATE, "the engine has no volume ", mark,
+                ", so it is not the one that this node has used; to go on with it, and forget the "
+                "snapshots that it lacks, remove ",
+                doors.path_of("engine"), " and restart spaced");
+  }
+  SPACE_TRY(marked);
   const auto with_doors = SPACE_TRY(doors.list());
   std::set<std::string> ids(with_doors.begin(), with_doors.end());
   for (const json& each : SPACE_TRY(api.get("/containers/json?all=true&" +

@@ -19,7 +19,8 @@ namespace space::docker {
 class store {
  public:
   store(std::string socket_path, engine::dialer dial, doorways ways)
-      : api(std::move(socket_path), std::move(dial)), doors(std::move(ways)) {}
+      : api(std::move(socket_path), std::move(dial), [this] { retry_removals(); }),
+        doors(std::move(ways)) {}
 
   static std::string tag_of_template(const std::string& digest) {
     return "t-" + stored_name_of(digest);
@@ -32,6 +33,8 @@ class store {
 
   /// Makes a container with no network, which sees its doorway. `more` is merged into the request.
   result<> create(const std::string& id, const std::string& tag, const json& more);
+
+  /// If the engine is away, that fails, and is done once it is back.
   result<> remove_container(const std::string& id);
 
   /// For a container that is gone when `work` returns.
@@ -47,6 +50,7 @@ class store {
   /// `produce` writes a tar stream, on another thread.
   result<> import_image(const std::string& tag, const std::function<result<>(int socket)>& produce);
 
+  /// Fails unless the engine is the one that this node has used before.
   result<inventory> list();
 
   engine api;
@@ -58,9 +62,20 @@ class store {
   result<> add_tag(const std::string& from, const std::string& to);
   result<> flatten(const std::string& tag);
   void remove_unused_images();
+  void retry_removals();
+  /// Returns the mark, which it leaves in the engine if this node has none yet.
+  result<std::string> mark_engine();
+  void flush();
 
   std::mutex mutex_;
   std::set<std::string> gone_;
+  std::set<std::string> overdue_;  // Tags of commits that were given up, and may yet finish.
+
+  std::mutex removing_;
+  std::set<std::string> unremoved_;  // Containers.
+
+  std::mutex learning_;
+  std::string data_root_;
 };
 
 }  // namespace space::docker

@@ -1,5 +1,7 @@
 #include "runtime/launcher/cgroups.hpp"
 
+#include <sys/xattr.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <limits>
@@ -19,6 +21,7 @@ constexpr std::array<std::string_view, 5> controller_names{"memory", "pids", "cp
 constexpr const char* record_name = "cgroups";
 constexpr const char* host_leaf = "space-host";
 constexpr const char* v2_controllers = "+memory +pids +cpu";
+constexpr const char* extra_memory_name = "trusted.space.extra-memory";  // Of work/ID.
 constexpr uint64_t cpu_period_us = 100'000;
 
 bool lists(std::string_view list, std::string_view name) {
@@ -217,9 +220,19 @@ result<std::vector<std::string>> cgroup_tree::list() const {
   return names;
 }
 
+result<> cgroup_tree::set_extra_memory(const std::string& id, uint64_t bytes) const {
+  const auto cgroup = SPACE_TRY(os::open_at(base_of(memory), work_ + id, O_RDONLY | O_DIRECTORY));
+  SPACE_SYS(::fsetxattr(cgroup.get(), extra_memory_name, &bytes, sizeof bytes, 0),
+            "note the guest's memory");
+  return {};
+}
+
 result<> cgroup_tree::set_limits(const std::string& id, const pb::Limits& limits) const {
+  uint64_t extra = 0;
+  if (const auto cgroup = os::open_at(base_of(memory), work_ + id, O_RDONLY | O_DIRECTORY))
+    ::fgetxattr(cgroup->get(), extra_memory_name, &extra, sizeof extra);
   SPACE_TRY(write(memory, id, is_v2_ ? "memory.max" : "memory.limit_in_bytes",
-                  concat(limits.memory_bytes())));
+                  concat(limits.memory_bytes() + extra)));
   if (!is_v2_) {
     // v1 counts socket buffers apart, and only once they have a limit.
     SPACE_TRY(write(memory, id, "memory.kmem.tcp.limit_in_bytes", concat(limits.memory_bytes())));

@@ -32,6 +32,9 @@ class cgroup_tree {
 
   result<> create(const std::string& id) const;
   result<> set_limits(const std::string& id, const pb::Limits& limits) const;
+  /// From now on `set_limits` adds this, for memory that is charged to the workload but not its
+  /// own.
+  result<> set_extra_memory(const std::string& id, uint64_t bytes) const;
   /// Returns once every process stands still.
   result<> freeze(const std::string& id, bool frozen) const;
   bool is_frozen(const std::string& id) const;

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -33,7 +34,7 @@ using namespace std::chrono_literals;
 constexpr int socket_fd = 3;  // The files for restored processes follow it.
 constexpr const char* log_name = "log";
 constexpr const char* facts_name = "criu.kdat";
-constexpr auto patience = 10min;
+constexpr auto patience = 4min;  // Less than a session's request has.
 constexpr size_t max_logged_bytes = 4096;
 
 std::string mount_name(size_t index) { return concat("mount-", index); }
@@ -47,6 +48,12 @@ result<> tell(int socket, const pb::criu::Request& request) {
   const std::string bytes = request.SerializeAsString();
   SPACE_SYS(::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL), "write to CRIU");
   return {};
+}
+
+/// It then gives up as on a full disk. Killed, it would leave its own code in the processes.
+void fail_writes_of(pid_t criu) {
+  constexpr rlimit nothing{0, 0};
+  ::prlimit(criu, RLIMIT_FSIZE, &nothing, nullptr);
 }
 
 /// Leaves exactly these open across exec, numbered from 0.
@@ -152,15 +159,16 @@ result<> criu_run::become_criu(int socket) const {
 }
 
 /// A failure with no message is CRIU's own.
-result<> criu_run::converse(int socket, const stage_handler& on_stage,
-                            const std::function<void()>& meanwhile) const {
+result<> criu_run::converse(pid_t criu, int socket, const stage_handler& on_stage,
+                            const watcher& meanwhile) const {
   const auto give_up_at = std::chrono::steady_clock::now() + patience;
   result<> ours;
   for (;;) {
     while (!is_readable_within(socket, meanwhile ? 10ms : 1s)) {
       if (std::chrono::steady_clock::now() > give_up_at)
         return fail(code::INTERNAL, "CRIU does not finish");
-      if (meanwhile) meanwhile();
+      if (meanwhile && ours) ours = meanwhile();
+      if (meanwhile && !ours) fail_writes_of(criu);
     }
     std::string bytes(8192, '\0');
     bytes.resize(std::max<ssize_t>(0, ::recv(socket, bytes.data(), bytes.size(), 0)));
@@ -177,7 +185,7 @@ result<> criu_run::converse(int socket, const stage_handler& on_stage,
 }
 
 result<> criu_run::run(pb::criu::Kind kind, const stage_handler& on_stage,
-                       const std::function<void()>& meanwhile) {
+                       const watcher& meanwhile) {
   os::socket_pair sockets = SPACE_TRY(os::make_socket_pair(SOCK_SEQPACKET));
   pb::criu::Request request;
   request.set_kind(kind);
@@ -190,12 +198,13 @@ result<> criu_run::run(pb::criu::Kind kind, const stage_handler& on_stage,
   const pid_t pid = SPACE_SYS(::fork(), "start CRIU");
   if (pid == 0) {
     ::dup2(log_file.get(), STDERR_FILENO);
+    if (kind == pb::criu::DUMP) std::ignore = std::signal(SIGXFSZ, SIG_IGN);
     std::ignore = os::write_all(STDERR_FILENO, become_criu(sockets.theirs.get()).error().message);
     ::_exit(1);
   }
   const os::unique_fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
   sockets.theirs.reset();
-  result<> outcome = converse(sockets.ours.get(), on_stage, meanwhile);
+  result<> outcome = converse(pid, sockets.ours.get(), on_stage, meanwhile);
   sockets.ours.reset();
   if (pidfd && !is_readable_within(pidfd.get(), 10s)) SPACE_TRY(kill_and_wait(pidfd.get()));
   mounts_.clear();

@@ -21,6 +21,7 @@
 #include "runtime/launcher/sandboxes.hpp"
 #include "runtime/os/mounts.hpp"
 #include "runtime/os/units.hpp"
+#include "runtime/storage/subvolumes.hpp"
 
 namespace space::launcher {
 namespace {
@@ -120,31 +121,46 @@ result<> freeze_for_dump(const host& here, const std::string& id) {
 /// run anyway, so while this lives it stands beside the guest, in the freezer's hierarchy only.
 class stopped_processes {
  public:
-  stopped_processes(const host& here, const std::string& id) : here_(here), id_(id) {
+  stopped_processes(const host& here, const std::string& id, pid_t guest)
+      : here_(here), id_(id), guest_(guest) {
     if (here.cgroups.is_v2()) return;
     for (const pid_t pid : here.cgroups.work_processes(id)) {
       // Its state reads as frozen.
       if (os::read_file(AT_FDCWD, of_process(pid, "wchan")).value_or("") == "do_signal_stop")
-        pids_.push_back(pid);
+        write(here.cgroups.freezer_paths(id).second + "/cgroup.procs", concat(pid));
     }
-    move_to(here.cgroups.freezer_paths(id).second);
   }
-  ~stopped_processes() { move_to(here_.cgroups.freezer_paths(id_).first); }
+  ~stopped_processes() {
+    if (here_.cgroups.is_v2() || !move_back() || !move_back()) return;
+    // A timer has woken one, and it has forked. Frozen, its children cannot keep ahead.
+    constexpr int max_rounds = 1000;
+    const std::string state = here_.cgroups.freezer_paths(id_).second + "/freezer.state";
+    write(state, "FROZEN");
+    for (int round = 0; round < max_rounds && move_back(); ++round)
+      std::this_thread::sleep_for(1ms);
+    write(state, "THAWED");
+  }
   stopped_processes(const stopped_processes&) = delete;
   stopped_processes& operator=(const stopped_processes&) = delete;
 
  private:
-  void move_to(const std::string& cgroup) const {
-    for (const pid_t pid : pids_) {
-      std::ignore = os::among_mounts_of(here_.host_mounts.get(), [&] {
-        return os::write_file(AT_FDCWD, cgroup + "/cgroup.procs", concat(pid));
-      });
-    }
+  /// False if the guest was alone.
+  bool move_back() const {
+    std::vector<pid_t> others = here_.cgroups.guest_processes(id_);
+    std::erase(others, guest_);
+    for (const pid_t pid : others)
+      write(here_.cgroups.freezer_paths(id_).first + "/cgroup.procs", concat(pid));
+    return !others.empty();
+  }
+
+  void write(const std::string& path, const std::string& value) const {
+    std::ignore = os::among_mounts_of(here_.host_mounts.get(),
+                                      [&] { return os::write_file(AT_FDCWD, path, value); });
   }
 
   const host& here_;
   const std::string& id_;
-  std::vector<pid_t> pids_;
+  const pid_t guest_;
 };
 
 /// The kernel shows it by the owner of the guest's entries in /proc.
@@ -155,8 +171,9 @@ result<> set_dumpable(const running_guest& guest, bool dumpable) {
     struct stat status{};
     SPACE_SYS(::stat(of_process(guest.pid, "fd").c_str(), &status), "find the guest");
     if ((status.st_uid != 0) == dumpable) return {};
-    SPACE_SYS(::syscall(SYS_pidfd_send_signal, guest.pidfd.get(), signal, nullptr, 0),
-              "signal the guest");
+    // The guest heeds only tgkill, which takes no pidfd. The first call proves the pid still its.
+    SPACE_SYS(::syscall(SYS_pidfd_send_signal, guest.pidfd.get(), 0, nullptr, 0), "find the guest");
+    SPACE_SYS(::syscall(SYS_tgkill, guest.pid, guest.pid, signal), "signal the guest");
     std::this_thread::sleep_for(pause);
   }
   return fail(code::INTERNAL, "the sandbox's guest does not answer");
@@ -207,6 +224,26 @@ result<std::string> key_of_file(pid_t pid, int fd) {
   return key.data();
 }
 
+/// Of the images whose names begin so. The guest's program is shared, and left out.
+uint64_t size_of_images(int images, std::string_view prefix) {
+  uint64_t bytes = 0;
+  for (const std::string& name : os::list_folder(images).value_or(std::vector<std::string>())) {
+    struct stat status{};
+    if (name.starts_with(prefix) && name != storage::process_store::guest_name &&
+        ::fstatat(images, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0)
+      bytes += status.st_size;
+  }
+  return bytes;
+}
+
+/// CRIU copies each deleted file that is open, in full even if they all share their blocks. Some
+/// may be of /dev/shm, and so count as memory.
+result<uint64_t> room_for_deleted_files(const host& here, const std::string& id) {
+  const auto volume = SPACE_TRY(os::open_at(here.files.volumes(), id, O_RDONLY | O_DIRECTORY));
+  const uint64_t disk = SPACE_TRY(storage::limit_of(volume.get()));
+  return disk == 0 ? UINT64_MAX : disk + here.cgroups.measure(id).memory_bytes();
+}
+
 result<pb::SnapshotFacts> dump(const host& here, const std::string& id, const running_guest& guest,
                                const std::string& snapshot, int images,
                                pb::criu::Manifest& manifest) {
@@ -231,11 +268,19 @@ result<pb::SnapshotFacts> dump(const host& here, const std::string& id, const ru
 
   SPACE_TRY(freeze_for_dump(here, id));
   SPACE_TRY(set_dumpable(guest, true));
-  const stopped_processes set_aside(here, id);
+  const stopped_processes set_aside(here, id, guest.pid);
   add_places_to_search(here, id, guest.pid, options);
   // The kernel moves packets even between frozen processes. To stop that takes time.
   manifest.set_network_lock(has_connections(guest.pid) ? Options::NFTABLES : Options::SKIP);
   options.set_network_lock(manifest.network_lock());
+
+  const uint64_t room = SPACE_TRY(room_for_deleted_files(here, id));
+  const auto check_deleted_files = [&]() -> result<> {
+    if (size_of_images(images, "ghost-file-") <= room) return {};
+    return fail(code::WRONG_STATE,
+                "the processes cannot be saved: the deleted files that they have open are together "
+                "larger than the disk limit");
+  };
 
   pb::SnapshotFacts facts;
   std::optional<std::chrono::steady_clock::time_point> seizing_since;
@@ -243,6 +288,7 @@ result<pb::SnapshotFacts> dump(const host& here, const std::string& id, const ru
     seizing_since.reset();
     if (stage.name() == "pre-dump") seizing_since = std::chrono::steady_clock::now();
     if (stage.name() != "post-dump") return {};
+    SPACE_TRY(check_deleted_files());
     note_reset_sockets(here.cgroups.work_processes(id), manifest);
     // Only until this stage ends do open files that have lost their names have spare ones.
     facts = SPACE_TRY(here.files.snapshot_volume(id, snapshot));
@@ -252,6 +298,7 @@ result<pb::SnapshotFacts> dump(const host& here, const std::string& id, const ru
     // For a stopped thread that went unnoticed.
     if (seizing_since && std::chrono::steady_clock::now() > *seizing_since + 5s)
       std::ignore = here.cgroups.freeze(id, false);
+    return check_deleted_files();
   };
   SPACE_TRY(criu.run(pb::criu::DUMP, on_stage, meanwhile));
   return facts;
@@ -286,7 +333,9 @@ result<pb::SnapshotFacts> snapshot_with_processes(const host& here, const std::s
     SPACE_TRY(closed);
     if (!facts && facts.error().code == code::WRONG_STATE)
       facts.error().message += "; --files-only leaves the processes out";
-    if (facts) SPACE_TRY(finish_images(images, manifest));
+    if (!facts) return facts;
+    SPACE_TRY(finish_images(images, manifest));
+    facts->set_process_bytes(size_of_images(images, ""));
     return facts;
   });
 }

@@ -8,6 +8,7 @@
 #include "runtime/launcher/criu.hpp"
 #include "runtime/launcher/criu_images.hpp"
 #include "runtime/launcher/id_ranges.hpp"
+#include "runtime/launcher/process_status.hpp"
 #include "runtime/launcher/reset_sockets.hpp"
 #include "runtime/launcher/sandbox_mounts.hpp"
 #include "runtime/launcher/sandboxes.hpp"
@@ -18,6 +19,10 @@
 
 namespace space::launcher {
 namespace {
+
+/// Beside the images, from when they are first restored onto the volume that they were saved from.
+/// That restore may have written to it.
+constexpr const char* woken_mark = "woken";
 
 /// CRIU itself works within the sandbox's cgroups, so that what it restores is charged there.
 pb::Limits with_room_for_criu(pb::Limits limits) {
@@ -38,6 +43,7 @@ class restoration {
   result<> run() {
     const auto images = SPACE_TRY(here_.files.processes().find(request_.processes_from()));
     const pb::criu::Manifest manifest = SPACE_TRY(read_manifest(images.get()));
+    if (!request_.is_fresh_clone()) SPACE_TRY(os::replace_file(images.get(), woken_mark, "", 0600));
     criu_run criu = SPACE_TRY(criu_run::prepare(here_, images.get(), first_host_id_));
     criu.options.set_rst_sibling(true);  // A child of this lane, like any guest.
     criu.options.set_network_lock(manifest.network_lock());
@@ -53,6 +59,7 @@ class restoration {
         return reset_sockets_again(here_.cgroups.work_processes(id_), manifest);
       });
     });
+    if (restored) restored = limit_with_room_for(0);
     if (!restored && guest_) std::ignore = kill_and_wait(guest_.get());
     return restored;
   }
@@ -109,7 +116,7 @@ class restoration {
   }
 
   /// Every process is there, and none has run yet.
-  result<> finish(pid_t guest) const {
+  result<> finish(pid_t guest) {
     SPACE_TRY(give_program_to(0));
     const auto outbound =
         SPACE_FD(::syscall(SYS_pidfd_getfd, guest_.get(), guest_contract::outbound_fd, 0),
@@ -117,6 +124,16 @@ class restoration {
     SPACE_TRY(os::tune_outbound(outbound.get()));  // CRIU does not keep these options.
     SPACE_TRY(replace_machine_id(guest_.get(), request_.machine_id(), first_host_id_));
     SPACE_TRY(pass_through(SPACE_TRY(here_.cgroups.doors_to_guest(id_)), guest));
+    // Its pages stay charged where they were restored. Only its logs make them worth counting.
+    constexpr uint64_t without_logs = 2 * mebibyte;
+    if (const uint64_t size = process_status(guest).private_bytes(); size > without_logs)
+      guest_bytes_ = size;
+    constexpr uint64_t criu_bytes = 32 * mebibyte;
+    return limit_with_room_for(criu_bytes);
+  }
+
+  result<> limit_with_room_for(uint64_t criu_bytes) const {
+    SPACE_TRY(here_.cgroups.set_extra_memory(id_, guest_bytes_ + criu_bytes));
     return limit_sandbox(here_, id_, request_.limits(), request_.keeps_disk_limit());
   }
 
@@ -126,15 +143,17 @@ class restoration {
   const uid_t first_host_id_;
   os::unique_fd program_;
   os::unique_fd guest_;
+  uint64_t guest_bytes_ = 0;
 };
 
 }  // namespace
 
 result<> match_volume_to(const host& here, const std::string& id, const std::string& snapshot) {
   const auto images = SPACE_TRY(here.files.processes().find(snapshot));
-  if (!SPACE_TRY(read_manifest(images.get())).has_spare_links()) return {};
-  SPACE_TRY(here.files.delete_volume(id, std::nullopt));
-  SPACE_TRY(here.files.clone_snapshot(snapshot, id));
+  if (!os::exists(images.get(), woken_mark) &&
+      !SPACE_TRY(read_manifest(images.get())).has_spare_links())
+    return {};
+  SPACE_TRY(here.files.revert_volume(id, snapshot));
   return here.files.reopen_volume(id);
 }
 

@@ -18,6 +18,7 @@ class process_status {
   /// How many PID namespaces it is in.
   size_t depth() const { return values("NSpid").size(); }
   uid_t user() const { return to_number<uid_t>(values("Uid").front()).value_or(0); }
+  uint64_t private_bytes() const { return table_value(text_, "RssAnon").value_or(0) * 1024; }
 
  private:
   std::vector<std::string_view> values(std::string_view key) const {

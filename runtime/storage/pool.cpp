@@ -187,6 +187,23 @@ result<> pool::clone_snapshot(const std::string& snapshot, const std::string& id
   return snapshot_subvolume(source.get(), volumes(), id, false);
 }
 
+result<> pool::revert_volume(const std::string& id, const std::string& snapshot) const {
+  const auto source = SPACE_TRY(os::open_at(snapshots(), snapshot, O_RDONLY | O_DIRECTORY));
+  const std::string bin = "trash/" + random_hex(16);
+  const auto swap = [&]() -> result<> {
+    SPACE_TRY(os::make_folder(sessions_.root(), bin));
+    const auto folder = SPACE_TRY(os::open_at(sessions_.root(), bin, O_RDONLY | O_DIRECTORY));
+    SPACE_TRY(snapshot_subvolume(source.get(), folder.get(), "volume", false));
+    SPACE_SYS(::renameat2(folder.get(), "volume", volumes(), id.c_str(), RENAME_EXCHANGE),
+              "go back to the snapshot's files");
+    return {};
+  };
+  const result<> swapped = swap();
+  SPACE_TRY(empty_bin(sessions_.root(), bin));
+  SPACE_TRY(swapped);
+  return reclaim_if_scarce(sessions_);
+}
+
 result<> pool::delete_snapshot(const std::string& snapshot) const {
   SPACE_TRY(delete_subvolume(snapshots(), snapshot));
   SPACE_TRY(processes_.remove(snapshot));
@@ -201,7 +218,7 @@ result<> pool::delete_template(const std::string& digest) const {
 
 result<> pool::limit_volume(const std::string& id, uint64_t bytes, bool unless_limited) const {
   const auto volume = SPACE_TRY(os::open_at(volumes(), id, O_RDONLY | O_DIRECTORY));
-  if (unless_limited && SPACE_TRY(has_limit(volume.get()))) return {};
+  if (unless_limited && SPACE_TRY(limit_of(volume.get())) > 0) return {};
   return limit_subvolume(volume.get(), bytes);
 }
 

@@ -54,6 +54,9 @@ class pool {
   result<> clone_snapshot(const std::string& snapshot, const std::string& id) const;
   result<> delete_snapshot(const std::string& snapshot) const;
 
+  /// Gives a stopped sandbox the files of `snapshot`. A crash leaves it the old ones or the new.
+  result<> revert_volume(const std::string& id, const std::string& snapshot) const;
+
   /// Readies the volume of a stopped sandbox for a new one.
   result<> reopen_volume(const std::string& id) const;
 

@@ -107,10 +107,10 @@ result<> commit(int filesystem) {
   return check(::btrfs_util_wait_sync_fd(filesystem, transaction), "commit the pool");
 }
 
-result<bool> has_limit(int subvolume) {
+result<uint64_t> limit_of(int subvolume) {
   const uint64_t id = SPACE_TRY(id_of(subvolume));
   return SPACE_TRY(quota_item<btrfs_qgroup_limit_item>(subvolume, BTRFS_QGROUP_LIMIT_KEY, id))
-             .max_rfer > 0;
+      .max_rfer;
 }
 
 result<quota_use> quota_use_of(int subvolume) {

@@ -17,7 +17,8 @@ result<os::unique_fd> create_subvolume(int parent, const std::string& name);
 result<> delete_subvolume(int parent, const std::string& name);
 
 result<> limit_subvolume(int subvolume, uint64_t bytes);
-result<bool> has_limit(int subvolume);
+/// Zero if it has none.
+result<uint64_t> limit_of(int subvolume);
 result<> seal_subvolume(int subvolume);
 
 /// Flushes the source's data and commits, so the copy is durable when this returns.

@@ -156,6 +156,40 @@ def test_an_engine_that_restarts_ends_only_its_own_sandboxes(space, docker):
     assert native.count("sleep 601") == 1
 
 
+@contextlib.contextmanager
+def out_of_reach(engine):
+    hidden = engine.socket.rename(engine.socket.with_name("hidden"))
+    try:
+        yield
+    finally:
+        engine.socket.unlink(missing_ok=True)
+        hidden.rename(engine.socket)
+
+
+def test_a_container_whose_removal_failed_goes_once_the_engine_is_back(node, space, docker):
+    session = space.create()
+    container = container_of(node)
+    with out_of_reach(docker):
+        session.remove()
+        eventually(lambda: "cannot destroy" in node.log.read_text(), "the removal to fail")
+    space.create()
+    assert container["Id"] not in [each["Id"] for each in docker.containers()]
+
+
+def test_a_start_on_another_engine_loses_no_snapshot(node, space, session, docker, engine_of):
+    session.write("kept")
+    snapshot = session.snapshot()
+    session.remove()
+    eventually(lambda: not node.in_engine("volumes"), "the container to go")
+    with out_of_reach(docker):
+        docker.socket.symlink_to(engine_of("podman").socket)
+        node.restart(signal.SIGTERM)
+        eventually(lambda: "not the one" in node.log.read_text(), "a warning")
+        node.stop()
+    node.start()
+    assert space.branch(snapshot).read() == "kept"
+
+
 def test_a_container_removed_from_outside_resumes_from_the_last_snapshot(node, session, docker):
     session.write("saved")
     snapshot = session.snapshot()

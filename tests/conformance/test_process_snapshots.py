@@ -439,6 +439,50 @@ def test_a_failed_checkpoint_names_the_process_and_harms_nothing(node, space, de
     assert go_on(debian, process) == []
 
 
+CLONES = f"""
+import fcntl, os, tempfile
+original = open("/original", "wb+", 0); original.write(os.urandom(8 << 20))
+clones = [tempfile.TemporaryFile(dir="/") for _ in range(100)]
+for clone in clones: fcntl.ioctl(clone, 0x40049409, original.fileno())  # FICLONE
+{PAUSE}
+print("done")
+"""
+
+
+@pytest.mark.native
+@pytest.mark.limits
+def test_deleted_files_are_not_copied_far_beyond_the_disk_limit(rootfs, node, space):
+    session = space.create("--disk", "32M")
+    process = python(session, CLONES)
+    session.do("snapshot").refused("deleted files", "disk limit", "--files-only")
+    eventually(lambda: not node.saved_processes(), "the images to go")
+    assert go_on(session, process) == []
+
+
+@pytest.mark.native
+@pytest.mark.limits
+def test_logs_take_no_memory_from_a_woken_session(rootfs, space):
+    session = space.create("--memory", "48M")
+    for _ in range(2):
+        await_log(session, session.background("head -c 15000000 /dev/zero; echo over"), b"over")
+    process = python(session, f"data = b'x' * (30 << 20)\n{PAUSE}\nprint('done')")
+    assert go_on(woken(session), process) == []
+    assert session.history("suspend")[0]["size_bytes"] > 30 << 20
+
+
+@pytest.mark.native
+@pytest.mark.trust(7)
+def test_a_signal_that_has_lost_its_sender_does_not_open_the_guest(debian):
+    program = """import ctypes, os, signal, time
+queue = ctypes.CDLL(None).sigqueue
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMIN])
+assert any(queue(os.getpid(), signal.SIGRTMIN, None) for _ in range(1 << 21)), "the queue has room"
+assert queue(1, signal.SIGUSR1, None) == 0
+time.sleep(0.1)
+open("/proc/1/environ")"""
+    assert b"PermissionError" in debian.exec("python3", "-c", program).err
+
+
 @pytest.mark.native
 def test_a_process_that_holds_dev_tty_is_named(session):
     session.background("exec sleep 601 </dev/tty", "-t")
@@ -513,6 +557,21 @@ def test_a_wake_that_fails_can_be_tried_again_or_do_without(node, space, session
         if image.parent.exists():
             image.with_name("hidden").rename(image)
     assert keeper.kept(session) == "asleep"
+
+
+@pytest.mark.native
+def test_a_wake_that_is_repeated_goes_back_to_the_snapshots_files(node, session):
+    keeper.start(session, "asleep")
+    session.write("saved")
+    session.do("suspend").text()
+    (image,) = (folder / "files.img" for folder in node.saved_processes())
+    image.rename(image.with_name("hidden"))
+    session.do("resume").refused("restore")
+    pool = image.parents[2]
+    (written,) = pool.glob("volumes/*/upper/file")
+    written.write_text("by the first attempt")
+    image.with_name("hidden").rename(image)
+    assert (keeper.kept(session), session.read()) == ("asleep", "saved")
 
 
 @pytest.mark.native
