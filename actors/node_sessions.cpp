@@ -109,7 +109,7 @@ task<warm_pool::claimed> node_sessions::claim_for(const pb::Session& session) {
   if (limits.SerializeAsString() != kind.limits) {
     auto limit = [&backend = host_.backends.named(kind.backend), sandbox = claimed.sandbox,
                   limits] { return backend.set_limits(sandbox->id, limits); };
-    SPACE_CO_CHECK(co_await owner_.run_on(host_.requests, limit));
+    SPACE_CO_CHECK(co_await owner_.run_on(host_.requests_to(kind.backend), limit));
   }
   co_return claimed;
 }

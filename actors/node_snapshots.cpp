@@ -31,7 +31,8 @@ result<pinned_snapshot> node_snapshots::publish(snapshot_taken taken) {
   info.set_parent(parent != nullptr ? parent->info().id() : "");
   const bool continues = parent != nullptr && parent->sandbox() == record.sandbox();
   const uint64_t now = record.facts().disk_bytes();
-  info.set_size_bytes(now - std::min(now, continues ? parent->facts().disk_bytes() : 0));
+  info.set_size_bytes(now - std::min(now, continues ? parent->facts().disk_bytes() : 0) +
+                      record.facts().process_bytes());
 
   taken.ownership->keep();
   catalog_.add(record);

@@ -81,7 +81,7 @@ void node_templates::collect(const std::string& digest) {
           if (record.info().digest() == digest) return {};
         }
         SPACE_TRY(host.state.flush());  // No session that a power cut would bring back needs it.
-        SPACE_TRY(host.starter->forget(digest));
+        host.starter->forget(digest);
         return host.backends.delete_template(digest);
       });
 }

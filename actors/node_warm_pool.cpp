@@ -141,9 +141,11 @@ task<> warm_pool::stock(slot_kind kind) {
     owner_.host.metrics.count_restart("pool-slot");
     refill();
   });
-  ++starting_;
+  // One that waits for its template's command must not keep the other shelves empty.
+  const size_t weight = owner_.host.starter->has_startup(kind.template_digest) ? 0 : 1;
+  starting_ += weight;
   const auto started = co_await owner_.ask<pb::Done>(actor, await_ready());
-  --starting_;
+  starting_ -= weight;
   if (const auto found = shelves_.find(kind); started && found != shelves_.end()) {
     for (slot& each : found->second.slots) each.ready = each.ready || each.actor == actor;
     publish_count();

@@ -36,9 +36,10 @@ class pool_slot : public actor_state {
     auto work = [&host = host, backend = kind_.backend, plan] {
       return host.starter->from_template(backend, plan);
     };
-    const bool is_quick =
-        kind_.backend == "native" && !host.starter->has_startup(kind_.template_digest);
-    sandbox_ = co_await run_on(is_quick ? host.requests : host.slow_starts, work);
+    workers& threads = host.starter->has_startup(kind_.template_digest) ? host.startups
+                       : kind_.backend == "native"                      ? host.requests
+                                                                        : host.slow_starts;
+    sandbox_ = co_await run_on(threads, work);
     co_return {};
   }
 
@@ -79,8 +80,11 @@ class pool_slot : public actor_state {
 slot_kind slot_kind::of(const services& host, const std::string& backend,
                         const std::string& template_digest, const pb::Limits& limits,
                         bool durable) {
+  // A template's own command must be within the session's limits from its start.
   const pb::Limits initial =
-      host.backends.named(backend).limits_to_start(limits, host.settings.default_limits());
+      host.starter->has_startup(template_digest)
+          ? limits
+          : host.backends.named(backend).limits_to_start(limits, host.settings.default_limits());
   return {backend, template_digest, initial.SerializeAsString(), durable || backend != "native"};
 }
 

@@ -198,7 +198,7 @@ class sandbox : public actor_state {
     auto inquire = [&backend = backend_, id = id_] {
       return result<std::string>(backend.why_lost(id));
     };
-    SPACE_CO_TRY(why, co_await run_on(host.requests, inquire));
+    SPACE_CO_TRY(why, co_await run_on(host.requests_to(backend_of(id_)), inquire));
     quit({code::SANDBOX_LOST, why.empty() ? "the sandbox died" : why});
     co_return {};
   }

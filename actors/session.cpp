@@ -28,6 +28,8 @@ session::session(interface::pointer self, services& shared, local_node node,
   follow(node_.address());
   if (*channel) {
     supervise_sandbox(std::move(*channel));
+  } else if (info().state() == pb::SUSPENDED && !record_.saved_processes().empty()) {
+    detach(in_turn(stop_sandbox()));  // Its row is written before that.
   } else {
     detach(in_turn(adopt()));
   }
@@ -114,7 +116,7 @@ task<> session::set_frozen(bool frozen) {
   auto apply = [&backend = backend_, id = record_.sandbox(), frozen] {
     return backend.freeze(id, frozen);
   };
-  co_return co_await run_on(host.requests, apply);
+  co_return co_await run_on(requests_, apply);
 }
 
 task<> session::set_paused(bool paused) {
@@ -170,12 +172,16 @@ task<> session::recover_from(caf::error reason) {
 /// Finds the sandbox again that ran before this actor did.
 task<> session::adopt() {
   if (sandbox_ || info().state() == pb::SUSPENDED) co_return {};
+  if (!record_.saved_processes().empty()) {  // It was cut off while waking, and can do that again.
+    SPACE_CO_CHECK(co_await stop_sandbox());
+    co_return co_await move_on(session_event::suspend, std::string());
+  }
   auto connect = [&backend = backend_, id = record_.sandbox(), frozen = should_be_frozen()] {
     auto channel = backend.connect(id);
     if (channel) std::ignore = backend.freeze(id, frozen);
     return channel;
   };
-  auto channel = co_await run_on(host.requests, connect);
+  auto channel = co_await run_on(requests_, connect);
   if (!channel && channel.error().code == code::SANDBOX_LOST) {
     co_return co_await give_up_sandbox(channel.error().message);
   }
@@ -194,42 +200,48 @@ task<> session::rejoin_guest() {
   co_return co_await adopt();
 }
 
+task<> session::stop_sandbox() {
+  auto stop = [&backend = backend_, id = record_.sandbox()] { return backend.stop(id); };
+  co_return co_await run_on(info().backend() == "native" ? host.snapshots : requests_, stop);
+}
+
 task<> session::give_up_sandbox(std::string why) {
   log::warning("a session lost its sandbox", {{"session", info().id()}, {"cause", why}});
   short_of_memory_ = false;
-  auto stop = [&backend = backend_, id = record_.sandbox()] { return backend.stop(id); };
-  SPACE_CO_CHECK(co_await run_on(host.requests, stop));
+  SPACE_CO_CHECK(co_await stop_sandbox());
   const std::string note = why + ": its processes have ended, and its files are kept";
   co_return co_await move_on(session_event::sandbox_lost, note);
 }
 
-// The row goes first: recovery would not look for the sandbox of a suspended session.
+result<> session::check_backend() const {
+  SPACE_TRY(host.backends.is_offered(info().backend()));
+  return check_floor(info().backend(), floor_for(host.settings, record_.tenant(), true));
+}
+
+// The row goes first: recovery would not look for the sandbox of a suspended session. It names the
+// saved processes until they run, and a backend restores those only with their snapshot's files.
 task<> session::wake(bool files_only) {
-  SPACE_CO_CHECK(host.backends.is_offered(info().backend()));
-  SPACE_CO_CHECK(check_floor(info().backend(), floor_for(host.settings, record_.tenant(), true)));
-  const std::string saved_in = record_.saved_processes();
-  result<pinned_snapshot> held;
-  if (!saved_in.empty()) {
-    const pin_snapshot ours{record_.tenant(), saved_in, true};
-    held = co_await ask<pinned_snapshot>(node_, ours);
-  }
-  record_.clear_saved_processes();
-  result<> saved = co_await move_on(session_event::resume, std::string());
-  // Saved memory fits only the files as they are now, so no power cut may bring that row back.
-  auto flush = [&host = host] { return host.state.flush(); };
-  if (saved && !saved_in.empty()) saved = co_await run_on(host.flushes, flush);
+  SPACE_CO_CHECK(check_backend());
+  SPACE_CO_CHECK(co_await move_on(session_event::resume, std::string()));
   sandbox_plan plan = plan_sandbox(record_);
-  if (!files_only) plan.processes_from = saved_in;
+  if (!files_only) plan.processes_from = record_.saved_processes();
   plan.keeps_disk_limit = true;  // With its allowance for rolling snapshots.
-  result<os::unique_fd> channel = saved.map([] { return os::unique_fd(); });
-  if (saved) channel = co_await start_again(plan);
+  auto channel = co_await start_again(plan);
+  if (channel && !record_.saved_processes().empty()) {
+    const std::string saved_in = std::exchange(*record_.mutable_saved_processes(), "");
+    // The sandbox actor flushes it before it passes on any output.
+    if (const result<> saved = co_await save(info(), std::string()); !saved) {
+      record_.set_saved_processes(saved_in);
+      channel = failure(saved.error());
+      co_await stop_sandbox();
+    }
+  }
   if (channel) {
     supervise_sandbox(std::move(*channel));
     co_return {};
   }
   if (!plan.processes_from.empty())
     channel.error().message += "; `space resume --files-only` wakes it without its processes";
-  record_.set_saved_processes(saved_in);
   co_await move_on(session_event::suspend, channel.error().message);
   co_return within(channel.error(), "wake the session");
 }
@@ -244,7 +256,7 @@ task<os::unique_fd> session::start_again(sandbox_plan plan) {
   SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
   if (!head.pin || backend_of(head.record.sandbox()) != info().backend()) co_return channel;
   plan.cloned_from = head.record.info().id();
-  plan.processes_from.clear();
+  if (plan.processes_from != plan.cloned_from) plan.processes_from.clear();
   pb::Session noted = info();
   const std::chrono::milliseconds age(unix_ms_now() - head.record.info().created_unix_ms());
   noted.set_note(concat("its files were gone, so it went back to ", plan.cloned_from, ", taken ",

@@ -44,6 +44,8 @@ class session : public actor_state {
   task<> recover_from(caf::error reason);
   task<> adopt();
   task<> rejoin_guest();
+  task<> stop_sandbox();
+  result<> check_backend() const;
   task<> give_up_sandbox(std::string why);
   task<> wake(bool files_only);
   task<os::unique_fd> start_again(sandbox_plan plan);
@@ -76,6 +78,7 @@ class session : public actor_state {
   task<pb::FileSurvey> survey(const pinned_snapshot& head);
   void on_tick();
   task<> take_rolling_snapshot();
+  uint64_t disk_allowance() const;
   task<> allow_extra_disk(uint64_t bytes);
   task<> suspend_if_idle();
 
@@ -94,6 +97,7 @@ class session : public actor_state {
   local_node node_;
   pb::SessionRecord record_;
   backend& backend_ = host.backends.of(record_.sandbox());
+  workers& requests_ = host.requests_to(info().backend());
   std::shared_ptr<egress::scope> network_;
   turnstile turns_{*this};
   sandbox_actor sandbox_;

@@ -19,7 +19,7 @@ pb::Snapshot shown(const pinned_snapshot& taken) {
 
 task<pb::Activity> session::find_activity() {
   auto look = [&backend = backend_, id = record_.sandbox()] { return backend.find_activity(id); };
-  co_return co_await run_on(host.requests, look);
+  co_return co_await run_on(requests_, look);
 }
 
 task<> session::check_can_save() {
@@ -145,17 +145,27 @@ task<> session::suspend_sandbox(bool files_only) {
 // The volume stays beside its snapshot. They share all their data, and waking needs no commit.
 task<> session::suspend_as(snapshot_mode mode, std::string why) {
   SPACE_CO_TRY(taken, co_await run_snapshot_job(pb::Snapshot::SUSPEND, mode, true));
+  if (!saves_processes(mode)) {
+    dismiss_sandbox("the session was suspended");
+    SPACE_CO_CHECK(co_await stop_sandbox());
+    co_return co_await move_on(session_event::suspend, why);
+  }
+  // The processes end only once the row says where they are.
+  record_.set_saved_processes(taken.record.info().id());
+  if (const result<> saved = co_await move_on(session_event::suspend, why); !saved) {
+    record_.clear_saved_processes();
+    co_await rejoin_guest();
+    co_return saved;
+  }
   dismiss_sandbox("the session was suspended");
-  auto stop = [&backend = backend_, id = record_.sandbox()] { return backend.stop(id); };
-  SPACE_CO_CHECK(co_await run_on(host.snapshots, stop));
-  if (saves_processes(mode)) record_.set_saved_processes(taken.record.info().id());
-  SPACE_CO_CHECK(co_await move_on(session_event::suspend, why));
   auto flush = [&host = host] { return host.state.flush(); };
-  if (saves_processes(mode)) co_return co_await run_on(host.flushes, flush);
-  co_return {};
+  const result<> flushed = co_await run_on(host.flushes, flush);
+  SPACE_CO_CHECK(co_await stop_sandbox());
+  co_return flushed;
 }
 
 task<pb::Snapshot> session::roll_back(pb::Rollback request) {
+  SPACE_CO_CHECK(check_backend());
   const pin_snapshot wanted{record_.tenant(), request.snapshot()};
   SPACE_CO_TRY(target, co_await ask<pinned_snapshot>(node_, wanted));
   if (target.record.info().settings().template_digest() != info().template_digest()) {
@@ -251,7 +261,7 @@ task<> session::take_rolling_snapshot() {
   SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
   SPACE_CO_TRY(files, co_await survey(head));
   head.pin = nullptr;
-  if (files.snapshots_count() && files.disk_bytes() > info().limits().disk_bytes()) {
+  if (files.snapshots_count() && files.disk_bytes() > disk_allowance()) {
     const drop_rolling_snapshots all{info().id()};
     SPACE_CO_TRY(dropped, co_await ask<uint64_t>(node_, all));
     may_have_changed_ = dropped > 0;  // Their space takes a while to come back.
@@ -262,21 +272,29 @@ task<> session::take_rolling_snapshot() {
   constexpr int pause_for_each_moment =
       20;  // Where they are slow, they take a twentieth of the time.
   const steady_time began = std::chrono::steady_clock::now();
-  SPACE_CO_CHECK(co_await roll(files));
+  const auto rolled = co_await roll(files);
   if (info().backend() != "native")
     next_roll_ = std::max(
         next_roll_, began + pause_for_each_moment * (std::chrono::steady_clock::now() - began));
+  SPACE_CO_CHECK(rolled);
   co_return {};
 }
 
+/// A machine's snapshots are outside its limit, and its volume holds its saved memory too.
+uint64_t session::disk_allowance() const {
+  const pb::Limits& limits = info().limits();
+  if (!has_own_kernel(info().backend())) return limits.disk_bytes();
+  return 2 * (limits.disk_bytes() + limits.memory_bytes()) + gibibyte;
+}
+
 task<> session::allow_extra_disk(uint64_t bytes) {
-  if (!sandbox_) co_return {};
+  if (!sandbox_ || has_own_kernel(info().backend())) co_return {};
   pb::Limits limits = info().limits();
   limits.set_disk_bytes(limits.disk_bytes() + bytes);
   auto apply = [&backend = backend_, id = record_.sandbox(), limits] {
     return backend.set_limits(id, limits);
   };
-  co_return co_await run_on(host.requests, apply);
+  co_return co_await run_on(requests_, apply);
 }
 
 /// Only if that loses nothing: no process, no log, nothing in /dev/shm.

@@ -16,9 +16,10 @@ using namespace std::chrono_literals;
 using nlohmann::json;
 
 /// Every request here succeeds with 204, and fails with one JSON object.
-result<> call(const os::unique_fd& api, const char* method, const std::string& path,
-              const json& body) {
-  constexpr auto patience = 5min;  // To write a large machine's memory.
+result<> call(const vmm_door& door, const char* method, const std::string& path, const json& body) {
+  // The one writes a machine's memory.
+  const auto patience = (path == "/snapshot/create" ? 8 : 1) * door.patience;
+  const os::unique_fd api = SPACE_TRY(door.connect(pb::CONTROL));
   const std::string text = body.dump();
   SPACE_TRY(os::send_mark(
       api.get(),
@@ -31,27 +32,27 @@ result<> call(const os::unique_fd& api, const char* method, const std::string& p
               printable(os::skip_to_mark(api.get(), "\"}", 1s).value_or(*head)));
 }
 
-result<> boot(const os::unique_fd& api, const machine_plan& plan) {
-  SPACE_TRY(call(api, "PUT", "/machine-config",
+result<> boot(const vmm_door& door, const machine_plan& plan) {
+  SPACE_TRY(call(door, "PUT", "/machine-config",
                  {{"vcpu_count", plan.shape.cpus()},
                   {"mem_size_mib", plan.shape.memory_bytes() / mebibyte},
                   {"track_dirty_pages", true}}));
-  SPACE_TRY(call(api, "PUT", "/boot-source",
+  SPACE_TRY(call(door, "PUT", "/boot-source",
                  {{"kernel_image_path", "/image/vmlinux"},
                   {"initrd_path", "/image/initrd"},
                   {"boot_args", concat(kernel_arguments, " reboot=k")}}));
   for (const std::string disk : {"template", "disk", "second"}) {
-    SPACE_TRY(call(api, "PUT", "/drives/" + disk,
+    SPACE_TRY(call(door, "PUT", "/drives/" + disk,
                    {{"drive_id", disk},
                     {"path_on_host", '/' + disk},
                     {"is_root_device", false},
                     {"is_read_only", disk == "template"},
                     {"cache_type", "Writeback"}}));
   }
-  SPACE_TRY(call(api, "PUT", "/vsock", {{"guest_cid", 3}, {"uds_path", "/channel.sock"}}));
-  SPACE_TRY(call(api, "PUT", "/balloon",
+  SPACE_TRY(call(door, "PUT", "/vsock", {{"guest_cid", 3}, {"uds_path", "/channel.sock"}}));
+  SPACE_TRY(call(door, "PUT", "/balloon",
                  {{"amount_mib", 0}, {"deflate_on_oom", true}, {"free_page_reporting", true}}));
-  return call(api, "PUT", "/actions", {{"action_type", "InstanceStart"}});
+  return call(door, "PUT", "/actions", {{"action_type", "InstanceStart"}});
 }
 
 class firecracker : public vmm {
@@ -61,10 +62,9 @@ class firecracker : public vmm {
   }
 
   result<> start(const vmm_door& door, const machine_plan& plan) const override {
-    const os::unique_fd api = SPACE_TRY(door.connect(pb::CONTROL));
-    if (!plan.restores) return boot(api, plan);
+    if (!plan.restores) return boot(door, plan);
     const json memory{{"backend_type", "File"}, {"backend_path", "/shared"}};
-    return call(api, "PUT", "/snapshot/load",
+    return call(door, "PUT", "/snapshot/load",
                 {{"snapshot_path", "/state"},
                  {"mem_backend", memory},
                  {"track_dirty_pages", true},
@@ -73,15 +73,14 @@ class firecracker : public vmm {
 
   // Only the pages that have changed since the file was last right.
   result<> save(const vmm_door& door) const override {
-    const os::unique_fd api = SPACE_TRY(door.connect(pb::CONTROL));
-    SPACE_TRY(call(api, "PATCH", "/vm", {{"state", "Paused"}}));
+    SPACE_TRY(call(door, "PATCH", "/vm", {{"state", "Paused"}}));
     return call(
-        api, "PUT", "/snapshot/create",
+        door, "PUT", "/snapshot/create",
         {{"snapshot_type", "Diff"}, {"snapshot_path", "/state"}, {"mem_file_path", "/memory"}});
   }
 
   result<> resume(const vmm_door& door) const override {
-    return call(SPACE_TRY(door.connect(pb::CONTROL)), "PATCH", "/vm", {{"state", "Resumed"}});
+    return call(door, "PATCH", "/vm", {{"state", "Resumed"}});
   }
 
   // It hangs up while nothing listens, and says nothing while the driver is not yet there.

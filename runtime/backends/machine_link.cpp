@@ -8,10 +8,7 @@
 namespace space {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr size_t max_connections = max_streams - 32;  // The rest are for the node's own requests.
-constexpr auto call_patience = 4min;
 
 }  // namespace
 
@@ -44,7 +41,7 @@ machine_link::machine_link(vmm::channel to, std::shared_ptr<console_tail> consol
 machine_link::~machine_link() {
   {
     const std::lock_guard lock(mutex_);
-    is_stopping_ = true;
+    stop_for_ = {code::INTERRUPTED, "the machine is being stopped or saved"};
   }
   ::eventfd_write(doorbell_.get(), 1);
   thread_.join();
@@ -60,11 +57,15 @@ std::future<result<pb::MachineReply>> machine_link::open(pb::MachineRequest requ
   return answer;
 }
 
-result<pb::MachineReply> machine_link::call(pb::MachineRequest request, os::unique_fd socket) {
-  const bool is_tunnel = static_cast<bool>(socket);
-  auto answer = open(std::move(request), std::move(socket));
-  if (is_tunnel || answer.wait_for(call_patience) == std::future_status::ready) return answer.get();
-  return fail(code::INTERNAL, "the machine does not answer");
+result<pb::MachineReply> machine_link::call(pb::MachineRequest request) {
+  const bool flushes = request.has_sync() || request.has_survey();
+  auto answer = open(std::move(request));
+  if (answer.wait_for((flushes ? 4 : 1) * silence_limit_) != std::future_status::ready) {
+    const std::lock_guard lock(mutex_);
+    stop_for_ = {code::SANDBOX_LOST, "its machine hangs"};
+    ::eventfd_write(doorbell_.get(), 1);
+  }
+  return answer.get();
 }
 
 pb::Usage machine_link::usage() const {
@@ -106,16 +107,17 @@ result<> machine_link::serve(vmm::channel to) {
 
 result<> machine_link::start_orders(os::link& carrier, os::tunnels& sockets) {
   std::unique_lock lock(mutex_);
-  if (is_stopping_) return fail(code::INTERRUPTED, "the machine is being stopped or saved");
+  if (stop_for_) return failure(*stop_for_);
   std::vector<order> taken = std::exchange(orders_, {});
   lock.unlock();
   for (order& each : taken) {
-    const bool is_surplus = each.request.has_take_socket() && sockets.size() >= max_connections;
-    if (is_surplus) os::reset_on_close(each.socket.get());
-    const auto stream =
-        is_surplus ? fail(code::LIMIT, "too many connections") : carrier.open(each.request);
+    const auto stream = carrier.open(each.request);
     if (!stream) {
       each.answer.set_value(failure(stream.error()));
+    } else if (each.request.has_take_socket() && sockets.size() >= max_connections) {
+      os::reset_on_close(each.socket.get());
+      carrier.send(close_frame(*stream, to_reply({code::LIMIT, "too many connections"})));
+      each.answer.set_value(pb::MachineReply());
     } else if (each.socket) {
       const auto answer = std::make_shared<decltype(each.answer)>(std::move(each.answer));
       sockets.join(*stream, std::move(each.socket), {.on_end = [answer](const result<>& outcome) {

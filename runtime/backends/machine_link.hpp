@@ -38,8 +38,8 @@ class machine_link {
   /// Its stream is a tunnel to `socket`, if one is given. Ends when the stream does.
   std::future<result<pb::MachineReply>> open(pb::MachineRequest request, os::unique_fd socket = {});
 
-  /// The same, and waits.
-  result<pb::MachineReply> call(pb::MachineRequest request, os::unique_fd socket = {});
+  /// Waits for the answer. If none comes, the link ends.
+  result<pb::MachineReply> call(pb::MachineRequest request);
 
   pb::Usage usage() const;
 
@@ -70,7 +70,7 @@ class machine_link {
   std::vector<order> orders_;
   pb::Usage usage_;
   std::optional<error> problem_;
-  bool is_stopping_ = false;
+  std::optional<error> stop_for_;
 
   std::thread thread_;
 };

@@ -37,6 +37,12 @@ pb::MachineRequest freezing(bool frozen) {
   return request;
 }
 
+pb::MachineRequest telling_the_time() {
+  pb::MachineRequest request;
+  request.set_set_clock(unix_ms_now());
+  return request;
+}
+
 pb::MachineRequest syncing() {
   pb::MachineRequest request;
   request.mutable_sync();
@@ -106,32 +112,31 @@ result<> microvm_backend::launch(sandbox_plan plan, const std::string& second_di
     return start_vmm(plan, SPACE_TRY(shape_of(plan.id)), order);
   }
   *order.mutable_boots_as() = shape_for(plan.limits);
-  order.set_shared_memory(subvolume_of(SPACE_TRY(blank_for(plan))));
   if (!plan.has_files) order.set_new_disk_bytes(disk_size_for(plan.limits));
   order.set_second_disk(subvolume_of(second_disk));
-  return start_vmm(plan, order.boots_as(), order);
+  const auto make = [&](const std::string& blank) { return make_blank(plan, blank); };
+  const auto use = [&](const std::string& blank) {
+    order.set_shared_memory(subvolume_of(blank));
+    return start_vmm(plan, order.boots_as(), order).and_then([&] {
+      return link_to(plan.id).map([](const auto&) {});
+    });
+  };
+  return blanks_.with(plan.template_digest, order.boots_as().SerializeAsString(), make, use);
 }
 
-result<std::string> microvm_backend::blank_for(sandbox_plan plan) {
-  const pb::MachineShape shape = shape_for(plan.limits);
-  return blanks_.find_or_make(
-      plan.template_digest, shape.SerializeAsString(),
-      [&](const std::string& snapshot) -> result<> {
-        plan.id = new_sandbox_id(settings_.name);
-        pb::StartMachine order;
-        *order.mutable_boots_as() = shape;
-        order.set_new_disk_bytes(gibibyte);
-        pb::MachineRequest greeting;
-        greeting.set_set_clock(unix_ms_now());
-        result<> made = start_vmm(plan, shape, order)
-                            .and_then([&] { return call(plan.id, greeting); })
-                            .and_then([&](const auto&) {
-                              return save(plan.id, {snapshot, snapshot_mode::processes_and_halt});
-                            });
-        if (!made) made = within(with_last_words(plan.id, made.error()).value(), "boot a machine");
-        std::ignore = destroy(plan.id);
-        return made;
-      });
+result<> microvm_backend::make_blank(sandbox_plan plan, const std::string& snapshot) {
+  plan.id = new_sandbox_id(settings_.name);
+  pb::StartMachine order;
+  *order.mutable_boots_as() = shape_for(plan.limits);
+  order.set_new_disk_bytes(gibibyte);
+  result<> made = start_vmm(plan, order.boots_as(), order)
+                      .and_then([&] { return call(plan.id, telling_the_time()); })
+                      .and_then([&](const auto&) {
+                        return save(plan.id, {snapshot, snapshot_mode::processes_and_halt});
+                      });
+  if (!made) made = within(with_last_words(plan.id, made.error()).value(), "boot a machine");
+  std::ignore = destroy(plan.id);
+  return made;
 }
 
 result<> microvm_backend::start_vmm(const sandbox_plan& plan, const pb::MachineShape& shape,
@@ -169,6 +174,7 @@ result<> microvm_backend::wake(const sandbox_plan& plan) {
   *order.mutable_limits() = plan.limits;
   order.set_machine_id(plan.machine_id);
   SPACE_TRY(call(plan.id, request));
+  SPACE_TRY(link_to(plan.id))->open(telling_the_time());  // The first was slow to arrive.
   return {};
 }
 
@@ -206,14 +212,15 @@ result<std::shared_ptr<machine_link>> microvm_backend::link_to(const std::string
   auto channel = (known.is_running ? result<>() : vmm_->resume(door_to(id))).and_then([&] {
     return vmm_->connect(door_to(id));
   });
+  // Our own trouble, such as a lack of descriptors, is no reason to give the machine up.
+  if (!channel && !has_ended(channel.error()) && channel.error().code != code::INTERRUPTED)
+    return failure(channel.error());
   if (!channel)
     return fail(code::SANDBOX_LOST,
                 has_ended(channel.error()) ? "" : "reach its machine: ", channel.error().message);
   auto made =
       std::make_shared<machine_link>(std::move(*channel), known.console, 2 * settings_.patience);
-  pb::MachineRequest request;
-  request.set_set_clock(unix_ms_now());  // It stood still while the machine did.
-  made->open(request);
+  made->open(telling_the_time());  // It stood still while the machine did.
   const std::lock_guard lock(mutex_);
   machines_[id] = {made, known.console, true};
   return made;
@@ -276,11 +283,11 @@ result<pb::FileSurvey> microvm_backend::survey(const std::string& id, uint64_t g
   pb::MachineRequest request;
   request.set_survey(generation);
   const auto reply = call(id, request);
-  if (reply) return reply->survey();
-  if (!has_ended(reply.error())) return failure(reply.error());
-  pb::FileSurvey unknown;
-  unknown.set_changed(true);
-  return unknown;
+  if (!reply && !has_ended(reply.error())) return failure(reply.error());
+  // The disk that counts is the volume's, with what its snapshots hold.
+  pb::FileSurvey found = SPACE_TRY(outer_.survey(id, 0));
+  found.set_changed(!reply || reply->survey().changed());
+  return found;
 }
 
 pb::Usage microvm_backend::usage_of(const std::string& id) const {
@@ -329,6 +336,10 @@ result<> microvm_backend::save(const std::string& id, const snapshot_plan& plan)
 // The volume has the saved processes of a machine that does not run.
 result<pb::SnapshotFacts> microvm_backend::snapshot(const std::string& id,
                                                     const snapshot_plan& plan) {
+  if (!plan.processes_of.empty()) {  // A wake that failed may have changed it.
+    SPACE_TRY(destroy(id));
+    SPACE_TRY(outer_.clone(plan.processes_of, id));
+  }
   const auto frozen = call(id, freezing(true));
   // Then nobody can tell its generation.
   if (!frozen && has_ended(frozen.error()) && !saves_processes(plan.mode))
@@ -343,7 +354,7 @@ result<pb::SnapshotFacts> microvm_backend::snapshot(const std::string& id,
 }
 
 result<> microvm_backend::delete_template(const std::string& digest) {
-  for (const std::string& blank : blanks_.forget(digest)) SPACE_TRY(outer_.delete_snapshot(blank));
+  blanks_.forget(digest);
   return {};
 }
 
@@ -359,8 +370,15 @@ result<> microvm_backend::read(const std::string& snapshot, pb::ReadFiles reques
     ::shutdown(output, SHUT_RD);
     pb::MachineRequest order;
     *order.mutable_read_files() = request;
-    SPACE_TRY(SPACE_TRY(link_to(plan.id))
-                  ->call(order, SPACE_FD(::fcntl(output, F_DUPFD_CLOEXEC, 0), "copy a socket")));
+    auto tunnel = SPACE_TRY(link_to(plan.id))
+                      ->open(order, SPACE_FD(::fcntl(output, F_DUPFD_CLOEXEC, 0), "copy a socket"));
+    // The machine may say nothing for as long as its client waits.
+    for (pollfd left{output, 0, 0}; tunnel.wait_for(1s) != std::future_status::ready;) {
+      if (::poll(&left, 1, 0) == 1 &&
+          tunnel.wait_for(settings_.patience) != std::future_status::ready)
+        return fail(code::INTERNAL, "the reader has gone");
+    }
+    SPACE_TRY(tunnel.get());
     order.mutable_await_reader();
     return call(plan.id, order).map([](const auto&) {});
   }();

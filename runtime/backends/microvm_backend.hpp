@@ -63,7 +63,7 @@ class microvm_backend : public backend {
   result<> save(const std::string& id, const snapshot_plan& plan);
 
   /// A snapshot of a machine that has booted but not yet looked at its disks, and so fits any.
-  result<std::string> blank_for(sandbox_plan plan);
+  result<> make_blank(sandbox_plan plan, const std::string& snapshot);
   pb::MachineShape shape_for(const pb::Limits& limits) const;
   result<pb::MachineShape> shape_of(const std::string& id);
   result<> wake(const sandbox_plan& plan);
@@ -79,7 +79,8 @@ class microvm_backend : public backend {
   native_backend& outer_;
   std::unique_ptr<vmm> vmm_;
   const settings settings_;
-  model_snapshots blanks_;
+  model_snapshots blanks_{
+      [&outer = outer_](const std::string& blank) { return outer.delete_snapshot(blank); }};
 
   mutable std::mutex mutex_;
   std::map<std::string, machine> machines_;

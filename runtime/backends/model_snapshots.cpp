@@ -13,31 +13,45 @@ const std::string& own_prefix() {
 
 }  // namespace
 
-result<std::string> model_snapshots::find_or_make(const std::string& template_digest,
-                                                  const std::string& kind, const maker& make) {
+result<> model_snapshots::with(const std::string& template_digest, const std::string& kind,
+                               const action& make, const action& use) {
+  using clock = std::chrono::steady_clock;
+  constexpr clock::duration longest_rest = std::chrono::seconds(30);
+  const std::string name = stored_name_of(template_digest);
   std::unique_lock lock(mutex_);
-  const auto known = models_[stored_name_of(template_digest)]
-                         .try_emplace(kind, std::make_shared<model>())
-                         .first->second;
+  std::shared_ptr<model>& place = models_[name][kind];
+  if (!place) {
+    place.reset(new model, [erase = erase_](const model* unused) {
+      if (!unused->snapshot.value_or("").empty()) std::ignore = erase(*unused->snapshot);
+      delete unused;
+    });
+  }
+  const std::shared_ptr<model> known = place;
   lock.unlock();
-  const std::lock_guard turn(known->making);
-  if (!known->snapshot.empty()) return known->snapshot;
-  const std::string snapshot = own_prefix() + random_hex(12);
-  SPACE_TRY(make(snapshot));
-  return known->snapshot = snapshot;
+
+  std::unique_lock turn(known->making);
+  // Those who waited share a failure, and do not each take as long again.
+  if (const auto began = clock::now();
+      known->snapshot.value_or("").empty() && began >= known->retry_at) {
+    const std::string snapshot = own_prefix() + random_hex(12);
+    known->snapshot = make(snapshot).map([&] { return std::string(snapshot); });
+    known->retry_at = clock::now() + std::min(clock::now() - began, longest_rest) / 2;
+  }
+  const std::string snapshot = SPACE_TRY(known->snapshot);
+  turn.unlock();
+
+  result<> used = use(snapshot);
+  if (used || used.error().code == code::LIMIT) return used;
+  lock.lock();
+  if (models_.contains(name) && models_[name][kind] == known) models_[name].erase(kind);
+  lock.unlock();
+  return used;
 }
 
-std::vector<std::string> model_snapshots::forget(const std::string& template_digest) {
+void model_snapshots::forget(const std::string& template_digest) {
   std::unique_lock lock(mutex_);
   const auto forgotten = models_.extract(stored_name_of(template_digest));
   lock.unlock();
-  std::vector<std::string> snapshots;
-  if (!forgotten) return snapshots;
-  for (const auto& [kind, each] : forgotten.mapped()) {
-    const std::lock_guard turn(each->making);
-    if (!each->snapshot.empty()) snapshots.push_back(each->snapshot);
-  }
-  return snapshots;
 }
 
 bool model_snapshots::is_ours(const std::string& snapshot) {

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "messages/result.hpp"
 
@@ -14,14 +14,17 @@ namespace space {
 /// know of them, so each spaced makes its own, with the guest of its time. Any thread may call.
 class model_snapshots {
  public:
-  using maker = std::function<result<>(const std::string& snapshot)>;
+  using action = std::function<result<>(const std::string& snapshot)>;
 
-  /// Blocks, also while another makes it.
-  result<std::string> find_or_make(const std::string& template_digest, const std::string& kind,
-                                   const maker& make);
+  explicit model_snapshots(action erase) : erase_(std::move(erase)) {}
 
-  /// Returns those that the caller is to delete.
-  std::vector<std::string> forget(const std::string& template_digest);
+  /// Calls `use` with one, which is not deleted meanwhile. One that it fails on is made anew for
+  /// the next caller. Blocks, also while another makes it.
+  result<> with(const std::string& template_digest, const std::string& kind, const action& make,
+                const action& use);
+
+  /// Waits for no one: the last user of each deletes it.
+  void forget(const std::string& template_digest);
 
   /// Whether this process named it. The rest are left over from another.
   static bool is_ours(const std::string& snapshot);
@@ -29,9 +32,11 @@ class model_snapshots {
  private:
   struct model {
     std::mutex making;
-    std::string snapshot;
+    result<std::string> snapshot;
+    std::chrono::steady_clock::time_point retry_at;
   };
 
+  const action erase_;
   std::mutex mutex_;
   std::map<std::string, std::map<std::string, std::shared_ptr<model>>> models_;
 };

@@ -93,6 +93,23 @@ bool is_private_copy(uint64_t entry) {
   return exists && (entry >> 61 & 1) == 0;
 }
 
+/// Writes only the pages that differ, so that the rest stay shared with earlier snapshots.
+result<> update(int file, off_t place, std::string_view data) {
+  std::string old(data.size(), '\0');
+  SPACE_SYS(::pread(file, old.data(), old.size(), place), "read the machine's saved memory");
+  const auto differs = [&](size_t at) {
+    return data.substr(at, page_bytes) != std::string_view(old).substr(at, page_bytes);
+  };
+  for (size_t first = 0, last = 0; first < data.size(); first = last += page_bytes) {
+    while (last < data.size() && differs(last)) last += page_bytes;
+    const auto size = static_cast<ssize_t>(last - first);
+    if (size > 0 && SPACE_SYS(::pwrite(file, &data[first], size, place + static_cast<off_t>(first)),
+                              "save the machine's memory") != size)
+      return fail(code::LIMIT, "cannot save all of the machine's memory; is the disk full?");
+  }
+  return {};
+}
+
 }  // namespace
 
 result<std::string> template_disk(const host& here, const std::string& digest) {
@@ -170,11 +187,10 @@ result<> write_back_memory(const host& here, const std::string& id, pid_t vmm) {
         const uint64_t address = at + (first - these.begin()) * page_bytes;
         const auto size = static_cast<ssize_t>((last - first) * page_bytes);
         if (SPACE_SYS(::pread(pages.get(), data.data(), size, static_cast<off_t>(address)),
-                      "read the VMM's memory") != size ||
-            SPACE_SYS(::pwrite(file.get(), data.data(), size,
-                               static_cast<off_t>(offset + address - start)),
-                      "save the machine's memory") != size)
-          return fail(code::LIMIT, "cannot save all of the machine's memory; is the disk full?");
+                      "read the VMM's memory") != size)
+          return fail(code::INTERNAL, "cannot read all of the machine's memory");
+        SPACE_TRY(update(file.get(), static_cast<off_t>(offset + address - start),
+                         {data.data(), static_cast<size_t>(size)}));
       }
     }
   }

@@ -35,7 +35,9 @@ result<> agent::open(uint32_t stream, const pb::MachineRequest& request) {
       report_usage();  // So that the node takes what follows for work, and not for a hang.
       link_.flush();
     }
-    link_.send(message_frame(stream, frame_kind::close, SPACE_TRY(sandbox_.carry_out(request))));
+    const pb::MachineReply reply = SPACE_TRY(sandbox_.carry_out(request));
+    if (request.has_freeze()) report_usage();
+    link_.send(message_frame(stream, frame_kind::close, reply));
   }
   return {};
 }

@@ -96,7 +96,6 @@ result<pb::MachineReply> inner_sandbox::carry_out(const pb::MachineRequest& requ
     }
     case kSurvey:
       *reply.mutable_survey() = SPACE_TRY(launcher::survey_files(*here_, only, request.survey()));
-      reply.mutable_survey()->set_snapshots_count(false);  // They are of the disk, and outside it.
       break;
     case kFindActivity:
       *reply.mutable_activity() = cgroups_.find_activity(only);

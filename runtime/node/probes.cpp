@@ -57,6 +57,9 @@ probes::probes(services& host)
 
 std::optional<result<>> probes::known(const std::string& subject) const {
   const std::lock_guard lock(mutex_);
+  const auto expiry = expiries_.find(subject);
+  if (expiry != expiries_.end() && expiry->second < std::chrono::steady_clock::now())
+    return std::nullopt;
   const auto found = outcomes_.find(subject);
   return found == outcomes_.end() ? std::nullopt : std::optional(found->second);
 }
@@ -131,10 +134,11 @@ result<> probes::find_out(const std::string& subject, const std::string& backend
                       : host_.state.remove_record(record_kind, subject);
   }
   const std::lock_guard lock(mutex_);
-  // A full disk or node says nothing about a kernel feature, and there is no other backend to wait
-  // for.
-  if (outcome || subject == backend || outcome.error().code != code::LIMIT)
-    outcomes_[subject] = outcome;
+  outcomes_[subject] = outcome;
+  expiries_.erase(subject);
+  // A full disk or node says nothing lasting about the host.
+  if (!outcome && outcome.error().code == code::LIMIT)
+    expiries_[subject] = std::chrono::steady_clock::now() + 10s;
   return outcome;
 }
 

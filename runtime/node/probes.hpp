@@ -43,6 +43,7 @@ class probes {
   std::map<std::string, std::mutex> turns_;  // By backend.
   mutable std::mutex mutex_;
   std::map<std::string, result<>> outcomes_;
+  std::map<std::string, steady_time> expiries_;
   std::set<std::string> names_;
 };
 

@@ -39,8 +39,8 @@ services::~services() { finish(); }
 
 void services::finish() {
   // Each may hand work to those after it.
-  for (workers* each : {&logins, &credentials, &imports, &reads, &slow_starts, &snapshots,
-                        &requests, &store_thread, &flushes, &chores})
+  for (workers* each : {&logins, &credentials, &imports, &reads, &startups, &slow_starts,
+                        &slow_requests, &snapshots, &requests, &store_thread, &flushes, &chores})
     each->finish();
   vault.finish();
   egress->finish();

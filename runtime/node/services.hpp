@@ -73,6 +73,11 @@ class services {
   /// Blocks for a moment if too many sandboxes wait to be destroyed.
   void await_room();
 
+  /// A machine or an engine may be slow to answer, which must not hold up native sessions.
+  workers& requests_to(const std::string& backend) {
+    return backend == "native" ? requests : slow_requests;
+  }
+
   // These return at once, and log a failure.
   void destroy_soon(const std::string& sandbox);
   void delete_snapshot_soon(const std::string& backend, const std::string& snapshot,
@@ -96,7 +101,9 @@ class services {
   workers requests{cores + 2};  // For what a client waits on, and the warm pool.
   workers imports{max_imports};
   workers reads{max_reads};
+  workers slow_requests{8 * cores};
   workers slow_starts{4 * cores};
+  workers startups{2 * cores};   // They wait for templates' own commands.
   workers snapshots{4 * cores};  // As with the next.
   workers chores{4 * cores};     // Mostly waiting for btrfs, which serves many with one commit.
   workers flushes{1};

@@ -12,6 +12,11 @@ namespace space {
 
 using shared_sandbox = std::shared_ptr<fresh_sandbox>;
 
+starter::starter(services& host)
+    : host_(host), bases_([&backends = host.backends](const std::string& base) {
+        return backends.named("native").delete_snapshot(base);
+      }) {}
+
 void starter::learn(const pb::Template& info) {
   const std::lock_guard lock(mutex_);
   if (info.has_startup()) with_startup_[info.digest()] = info;
@@ -21,12 +26,6 @@ pb::Template starter::startup_of(const std::string& digest) const {
   const std::lock_guard lock(mutex_);
   const auto found = with_startup_.find(digest);
   return found == with_startup_.end() ? pb::Template() : found->second;
-}
-
-result<> starter::forget(const std::string& digest) {
-  for (const std::string& base : bases_.forget(digest))
-    SPACE_TRY(host_.backends.named("native").delete_snapshot(base));
-  return {};
 }
 
 result<shared_sandbox> starter::launch(const std::string& backend, sandbox_plan plan) {
@@ -51,9 +50,16 @@ result<shared_sandbox> starter::launch_and_ready(const std::string& backend,
 result<shared_sandbox> starter::from_template(const std::string& backend, sandbox_plan plan) {
   const bool is_slow = has_own_kernel(backend) || has_startup(plan.template_digest);
   if (!is_slow || !host_.probes->saves_processes(backend)) return launch_and_ready(backend, plan);
-  plan.cloned_from = plan.processes_from = SPACE_TRY(base_for(backend, plan));
-  plan.has_files = true;
-  return launch(backend, plan);
+  shared_sandbox fresh;
+  const auto make = [&](const std::string& base) { return make_base(backend, plan, base); };
+  const auto use = [&](const std::string& base) {
+    plan.cloned_from = plan.processes_from = base;
+    plan.has_files = true;
+    return launch(backend, plan).map([&](shared_sandbox made) { fresh = std::move(made); });
+  };
+  SPACE_TRY(
+      bases_.with(plan.template_digest, backend + plan.limits.SerializeAsString(), make, use));
+  return fresh;
 }
 
 result<> starter::rehearse(fresh_sandbox& sandbox) {
@@ -67,17 +73,14 @@ result<> starter::rehearse(fresh_sandbox& sandbox) {
   return {};
 }
 
-result<std::string> starter::base_for(const std::string& backend, const sandbox_plan& plan) {
-  return bases_.find_or_make(
-      plan.template_digest, backend + plan.limits.SerializeAsString(),
-      [&](const std::string& snapshot) -> result<> {
-        const shared_sandbox model = SPACE_TRY(launch_and_ready(backend, plan));
-        model->channel.reset();
-        const auto taken = host_.backends.named(backend).snapshot(
-            model->id, {snapshot, snapshot_mode::processes_and_halt});
-        if (!taken) return within(taken.error(), "save the template's running processes");
-        return {};
-      });
+result<> starter::make_base(const std::string& backend, const sandbox_plan& plan,
+                            const std::string& snapshot) {
+  const shared_sandbox model = SPACE_TRY(launch_and_ready(backend, plan));
+  model->channel.reset();
+  const auto taken = host_.backends.named(backend).snapshot(
+      model->id, {snapshot, snapshot_mode::processes_and_halt});
+  if (!taken) return within(taken.error(), "save the template's running processes");
+  return {};
 }
 
 result<shared_sandbox> starter::from_snapshot(const std::string& backend,

@@ -9,7 +9,7 @@ namespace space {
 /// call, and calls block unless they say otherwise.
 class starter {
  public:
-  explicit starter(services& host) : host_(host) {}
+  explicit starter(services& host);
 
   /// With the template's startup command running, if it has one.
   result<std::shared_ptr<fresh_sandbox>> from_template(const std::string& backend,
@@ -29,14 +29,15 @@ class starter {
   bool has_startup(const std::string& digest) const { return startup_of(digest).has_startup(); }
 
   /// Before the template is deleted.
-  result<> forget(const std::string& digest);
+  void forget(const std::string& digest) { bases_.forget(digest); }
 
  private:
   pb::Template startup_of(const std::string& digest) const;
   result<std::shared_ptr<fresh_sandbox>> launch(const std::string& backend, sandbox_plan plan);
   result<std::shared_ptr<fresh_sandbox>> launch_and_ready(const std::string& backend,
                                                           const sandbox_plan& plan);
-  result<std::string> base_for(const std::string& backend, const sandbox_plan& plan);
+  result<> make_base(const std::string& backend, const sandbox_plan& plan,
+                     const std::string& snapshot);
   result<std::shared_ptr<fresh_sandbox>> move_files(const std::string& backend,
                                                     const pb::SnapshotRecord& snapshot,
                                                     sandbox_plan plan);

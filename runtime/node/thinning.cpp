@@ -17,6 +17,7 @@ struct tier {
 constexpr int64_t a_day = 2880;
 constexpr std::array tiers{tier{10, 0}, tier{120, 10}, tier{a_day, 120}, tier{30 * a_day, a_day}};
 constexpr int kept_of_a_kind = 20;
+constexpr int kept_with_processes = 5;  // Each may hold all of its session's memory.
 
 }  // namespace
 
@@ -32,7 +33,8 @@ std::vector<std::string> surplus_snapshots(std::span<const pb::SnapshotRecord* c
   const auto stays = [&](const pb::Snapshot& info) {
     const int with_newer = still_to_come[info.kind()]--;
     if (info.kind() != pb::Snapshot::ROLLING)
-      return info.kind() == pb::Snapshot::USER || with_newer <= kept_of_a_kind;
+      return info.kind() == pb::Snapshot::USER ||
+             with_newer <= (info.has_processes() ? kept_with_processes : kept_of_a_kind);
     const int64_t age = (now_unix_ms - info.created_unix_ms()) / step;
     const auto* fitting =
         std::ranges::find_if(tiers, [&](const tier& each) { return age < each.up_to_age; });

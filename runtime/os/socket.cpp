@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include <array>
+#include <atomic>
 #include <cassert>
 
 #include "runtime/os/files.hpp"
@@ -117,16 +118,25 @@ result<socket_pair> make_socket_pair(int type) {
 }
 
 result<socket_pair> make_tcp_pair() {
-  sockaddr_in place{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  // One port, at ever new addresses: a new port each time would stay taken for a minute.
+  static std::atomic<in_port_t> usual_port = 0;
+  static std::atomic<uint32_t> count = 0;
+  constexpr uint32_t first_address = 0x7f80'0001;
+  constexpr uint32_t addresses = 1 << 22;
+  sockaddr_in place{AF_INET, usual_port, {htonl(first_address + ++count % addresses)}};
   auto* address = reinterpret_cast<sockaddr*>(&place);
   socklen_t size = sizeof place;
   const auto listener =
       SPACE_FD(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket");
   socket_pair ends{SPACE_FD(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket"),
                    {}};
-  SPACE_SYS(::bind(listener.get(), address, size), "bind to loopback");
+  if (::bind(listener.get(), address, size) != 0) {
+    place.sin_port = 0;
+    SPACE_SYS(::bind(listener.get(), address, size), "bind to loopback");
+  }
   SPACE_SYS(::listen(listener.get(), SOMAXCONN), "listen on loopback");
   SPACE_SYS(::getsockname(listener.get(), address, &size), "find a port");
+  usual_port = place.sin_port;
   SPACE_SYS(::connect(ends.ours.get(), address, size), "connect over loopback");
   SPACE_SYS(::getsockname(ends.ours.get(), address, &size), "find a port");
   // Anyone on the host could have come first.

@@ -100,7 +100,9 @@ def test_a_link_planted_in_the_jail_is_not_followed(session, public_folder):
         jail = os.open(vmm.folder / "root", os.O_PATH)
         user = int(vmm.status["Uid"].split()[0])
         plant = ["ln", "-sf", bait.getsockname(), "control.sock"]
-        subprocess.run(plant, cwd=f"/proc/self/fd/{jail}", pass_fds=[jail], user=user, group=user, check=True)
+        subprocess.run(
+            plant, cwd=f"/proc/self/fd/{jail}", pass_fds=[jail], user=user, group=user, check=True
+        )
         os.close(jail)
         session.do("snapshot").refused("control.sock")
         with pytest.raises(BlockingIOError):
@@ -135,7 +137,7 @@ def test_a_kernel_that_panics_ends_only_its_sandbox(space, session):
 
 
 def test_a_vmm_that_hangs_ends_only_its_sandbox(start_node, pytestconfig):
-    space = start_node({"microvm.patience": "90s" if pytestconfig.option.kvm else "15s"}).space
+    space = start_node({"microvm.patience": "90s" if pytestconfig.option.kvm else "20s"}).space
     assert_ends_alone(space, space.create(), lambda vmm: os.kill(vmm.pid, signal.SIGSTOP), "hangs")
 
 

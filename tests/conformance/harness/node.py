@@ -20,6 +20,7 @@ PLANTED = "planted-by-the-test"
 
 # The config of a node whose native sandboxes' processes cannot be saved.
 WITHOUT_CRIU = {"native.criu": "/nowhere"}
+MODEL_DIGITS = 28  # Of the snapshots that a template's new sandboxes start from.
 
 
 def free_port():
@@ -115,11 +116,13 @@ class Node:
     def in_engine(self, folder):
         return self.engine.holdings((self.state / "docker/node").read_text())[folder]
 
-    def in_pool(self, folder):
+    def in_pool(self, folder, with_models=False):
         """With what stands in for that folder in its engine."""
         found = []
         if self.has_pool:
             found += os.listdir(Path(self.launcher().folder, "root/pool", folder))
+        if folder == "snapshots" and not with_models:
+            found = [name for name in found if len(name) != MODEL_DIGITS]
         if self.engine:
             found += self.in_engine(folder)
         return found
@@ -170,7 +173,7 @@ class Node:
         self.remove_sessions()
         self.space("template", "rm", *self.space.template_names()).text()
         for folder in ["volumes", "snapshots", "templates"]:
-            eventually(lambda folder=folder: not self.in_pool(folder), f"the {folder} to go")
+            eventually(lambda folder=folder: not self.in_pool(folder, True), f"the {folder} to go")
         eventually(lambda: not self.saved_processes(), "the saved processes to go")
 
     def _cgroups_of_later_nodes(self):
