@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sched.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -48,12 +47,6 @@ result<> tell(int socket, const pb::criu::Request& request) {
   const std::string bytes = request.SerializeAsString();
   SPACE_SYS(::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL), "write to CRIU");
   return {};
-}
-
-/// It then gives up as on a full disk. Killed, it would leave its own code in the processes.
-void fail_writes_of(pid_t criu) {
-  constexpr rlimit nothing{0, 0};
-  ::prlimit(criu, RLIMIT_FSIZE, &nothing, nullptr);
 }
 
 /// Leaves exactly these open across exec, numbered from 0.
@@ -159,16 +152,15 @@ result<> criu_run::become_criu(int socket) const {
 }
 
 /// A failure with no message is CRIU's own.
-result<> criu_run::converse(pid_t criu, int socket, const stage_handler& on_stage,
-                            const watcher& meanwhile) const {
+result<> criu_run::converse(int socket, const stage_handler& on_stage,
+                            const std::function<void()>& meanwhile) const {
   const auto give_up_at = std::chrono::steady_clock::now() + patience;
   result<> ours;
   for (;;) {
     while (!is_readable_within(socket, meanwhile ? 10ms : 1s)) {
       if (std::chrono::steady_clock::now() > give_up_at)
         return fail(code::INTERNAL, "CRIU does not finish");
-      if (meanwhile && ours) ours = meanwhile();
-      if (meanwhile && !ours) fail_writes_of(criu);
+      if (meanwhile) meanwhile();
     }
     std::string bytes(8192, '\0');
     bytes.resize(std::max<ssize_t>(0, ::recv(socket, bytes.data(), bytes.size(), 0)));
@@ -185,7 +177,7 @@ result<> criu_run::converse(pid_t criu, int socket, const stage_handler& on_stag
 }
 
 result<> criu_run::run(pb::criu::Kind kind, const stage_handler& on_stage,
-                       const watcher& meanwhile) {
+                       const std::function<void()>& meanwhile) {
   os::socket_pair sockets = SPACE_TRY(os::make_socket_pair(SOCK_SEQPACKET));
   pb::criu::Request request;
   request.set_kind(kind);
@@ -198,13 +190,12 @@ result<> criu_run::run(pb::criu::Kind kind, const stage_handler& on_stage,
   const pid_t pid = SPACE_SYS(::fork(), "start CRIU");
   if (pid == 0) {
     ::dup2(log_file.get(), STDERR_FILENO);
-    if (kind == pb::criu::DUMP) std::ignore = std::signal(SIGXFSZ, SIG_IGN);
     std::ignore = os::write_all(STDERR_FILENO, become_criu(sockets.theirs.get()).error().message);
     ::_exit(1);
   }
   const os::unique_fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
   sockets.theirs.reset();
-  result<> outcome = converse(pid, sockets.ours.get(), on_stage, meanwhile);
+  result<> outcome = converse(sockets.ours.get(), on_stage, meanwhile);
   sockets.ours.reset();
   if (pidfd && !is_readable_within(pidfd.get(), 10s)) SPACE_TRY(kill_and_wait(pidfd.get()));
   mounts_.clear();

@@ -13,9 +13,6 @@ class criu_run {
   /// Called at each of CRIU's stages, while it waits. A failure makes it undo its work.
   using stage_handler = std::function<result<>(const pb::criu::Stage&)>;
 
-  /// Called often while it works. A failure stops a dump.
-  using watcher = std::function<result<>()>;
-
   /// `owner` has, or is to have, the sandbox's user namespace.
   static result<criu_run> prepare(const host& here, int images, uid_t owner);
 
@@ -37,15 +34,16 @@ class criu_run {
     cgroup_doors_ = std::move(cgroup_doors);
   }
 
-  /// Returns once CRIU has ended.
-  result<> run(pb::criu::Kind kind, const stage_handler& on_stage, const watcher& meanwhile = {});
+  /// Returns once CRIU has ended. `meanwhile` is called often while it works.
+  result<> run(pb::criu::Kind kind, const stage_handler& on_stage,
+               const std::function<void()>& meanwhile = {});
 
  private:
   criu_run(const host& here, uid_t owner) : here_(&here), owner_(owner) {}
 
   result<> become_criu(int socket) const;
-  result<> converse(pid_t criu, int socket, const stage_handler& on_stage,
-                    const watcher& meanwhile) const;
+  result<> converse(int socket, const stage_handler& on_stage,
+                    const std::function<void()>& meanwhile) const;
 
   const host* here_;
   uid_t owner_;

@@ -275,11 +275,11 @@ result<pb::SnapshotFacts> dump(const host& here, const std::string& id, const ru
   options.set_network_lock(manifest.network_lock());
 
   const uint64_t room = SPACE_TRY(room_for_deleted_files(here, id));
-  const auto check_deleted_files = [&]() -> result<> {
-    if (size_of_images(images, "ghost-file-") <= room) return {};
-    return fail(code::WRONG_STATE,
-                "the processes cannot be saved: the deleted files that they have open are together "
-                "larger than the disk limit");
+  bool is_too_large = false;
+  const auto watch_deleted_files = [&] {
+    is_too_large = is_too_large || size_of_images(images, "ghost-file-") > room;
+    // CRIU then gives up at its next image. Killed, it would leave its code in the processes.
+    if (is_too_large) std::ignore = here.files.processes().remove(snapshot);
   };
 
   pb::SnapshotFacts facts;
@@ -288,7 +288,7 @@ result<pb::SnapshotFacts> dump(const host& here, const std::string& id, const ru
     seizing_since.reset();
     if (stage.name() == "pre-dump") seizing_since = std::chrono::steady_clock::now();
     if (stage.name() != "post-dump") return {};
-    SPACE_TRY(check_deleted_files());
+    watch_deleted_files();
     note_reset_sockets(here.cgroups.work_processes(id), manifest);
     // Only until this stage ends do open files that have lost their names have spare ones.
     facts = SPACE_TRY(here.files.snapshot_volume(id, snapshot));
@@ -298,9 +298,15 @@ result<pb::SnapshotFacts> dump(const host& here, const std::string& id, const ru
     // For a stopped thread that went unnoticed.
     if (seizing_since && std::chrono::steady_clock::now() > *seizing_since + 5s)
       std::ignore = here.cgroups.freeze(id, false);
-    return check_deleted_files();
+    watch_deleted_files();
   };
-  SPACE_TRY(criu.run(pb::criu::DUMP, on_stage, meanwhile));
+  const result<> dumped = criu.run(pb::criu::DUMP, on_stage, meanwhile);
+  if (is_too_large) {
+    return fail(code::WRONG_STATE,
+                "the processes cannot be saved: the deleted files that they have open are "
+                "together larger than the disk limit");
+  }
+  SPACE_TRY(dumped);
   return facts;
 }
 

@@ -455,6 +455,7 @@ def test_deleted_files_are_not_copied_far_beyond_the_disk_limit(rootfs, node, sp
     session = space.create("--disk", "32M")
     process = python(session, CLONES)
     session.do("snapshot").refused("deleted files", "disk limit", "--files-only")
+    assert "ghost-file" in node.log.read_text()  # CRIU was stopped while it copied them.
     eventually(lambda: not node.saved_processes(), "the images to go")
     assert go_on(session, process) == []
 
