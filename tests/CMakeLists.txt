@@ -8,7 +8,8 @@ target_link_libraries(space-unit-tests PRIVATE space_node space_client space_cli
 target_precompile_headers(space-unit-tests PRIVATE <gmock/gmock.h> <messages/result.hpp>)
 # Tests take a third of the time to compile, and still run in moments.
 target_compile_options(space-unit-tests PRIVATE -O0)
-gtest_discover_tests(space-unit-tests DISCOVERY_MODE PRE_TEST)
+gtest_discover_tests(space-unit-tests DISCOVERY_MODE PRE_TEST
+                     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 file(GLOB cluster_tests CONFIGURE_DEPENDS cluster/*_test.cpp)
 add_executable(space-cluster-tests ${cluster_tests})

@@ -114,6 +114,8 @@ TEST_F(remote_node, AWholeLifecycleRunsFromAnotherProcess) {
 
   pb::CreateSession create;
   create.set_name("far");
+  create.set_backend("native");
+  create.set_may_share_kernel(true);
   const auto made =
       ask_and_wait<pb::Session>(self, scheduler, tenant, create, stream_peer()).value();
   pb::FindSession find;

@@ -43,14 +43,16 @@ TEST(Text, ControlCharactersAndBadUtf8StayText) {
 }
 
 TEST(Config, TheExampleFileShowsTheDefaults) {
-  const auto path = std::filesystem::path(__FILE__).parent_path() / "../../config/spaced.toml";
+  const std::string path = "config/spaced.toml";  // ctest starts us in the repository.
   const config read = parse_config(os::read_file(AT_FDCWD, path).value(), "example").value();
   const auto values = [](const config& of) {
     return std::tuple(of.access_users, of.access_group, of.log_level,
                       of.metrics_listen.value_or(endpoint()).port, of.admin_listen.host,
                       of.node_name, of.node_memory, of.memory_ceiling, of.disk, of.processes,
                       of.sessions, of.template_size, of.warm_min, of.warm_max, of.headroom,
-                      of.first_id, of.cgroup, of.snapshots, of.snapshot_interval, of.idle_time);
+                      of.first_id, of.cgroup, of.snapshots, of.snapshot_interval, of.idle_time,
+                      of.criu, of.guest_image, of.firecracker, of.jailer, of.emulate,
+                      of.machine_patience, of.docker_socket, of.only_docker);
   };
   EXPECT_EQ(values(read), values(config()));
 }
