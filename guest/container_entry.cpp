@@ -42,8 +42,9 @@ result<> enter_container() {
   const auto connected = SPACE_TRY(os::connect_to(guest_contract::door_path, SOCK_SEQPACKET));
   const auto door =
       SPACE_FD(::fcntl(connected.get(), F_DUPFD_CLOEXEC, os::first_reserved_fd), "copy a socket");
-  const result<> entered = follow_orders(door.get());
-  return os::send_packet(door.get(), entered.error().message).and_then([&] { return entered; });
+  result<> entered = follow_orders(door.get());
+  std::ignore = os::send_packet(door.get(), entered.error().message);
+  return entered;
 }
 
 result<> show_root() {

@@ -13,6 +13,10 @@ const std::string& own_prefix() {
 
 }  // namespace
 
+model_snapshots::model::~model() {
+  if (snapshot && !snapshot->empty()) std::ignore = erase(*snapshot);
+}
+
 result<> model_snapshots::with(const std::string& template_digest, const std::string& kind,
                                const action& make, const action& use) {
   using clock = std::chrono::steady_clock;
@@ -20,12 +24,7 @@ result<> model_snapshots::with(const std::string& template_digest, const std::st
   const std::string name = stored_name_of(template_digest);
   std::unique_lock lock(mutex_);
   std::shared_ptr<model>& place = models_[name][kind];
-  if (!place) {
-    place.reset(new model, [erase = erase_](const model* unused) {
-      if (!unused->snapshot.value_or("").empty()) std::ignore = erase(*unused->snapshot);
-      delete unused;
-    });
-  }
+  if (!place) place = std::make_shared<model>(erase_);
   const std::shared_ptr<model> known = place;
   lock.unlock();
 

@@ -31,6 +31,12 @@ class model_snapshots {
 
  private:
   struct model {
+    explicit model(action eraser) : erase(std::move(eraser)) {}
+    ~model();
+    model(const model&) = delete;
+    model& operator=(const model&) = delete;
+
+    const action erase;
     std::mutex making;
     result<std::string> snapshot;
     std::chrono::steady_clock::time_point retry_at;

@@ -80,7 +80,7 @@ std::vector<mapping> mappings_of(std::string_view table, ino_t file) {
         to_number(fields[4]) != file)
       continue;
     const auto hex = [](std::string_view digits) {
-      return std::strtoull(digits.data(), nullptr, 16);
+      return std::strtoull(std::string(digits).c_str(), nullptr, 16);
     };
     found.push_back({hex(fields[0]), hex(split(fields[0], "-").at(1)), hex(fields[2])});
   }
@@ -113,7 +113,7 @@ result<> update(int file, off_t place, std::string_view data) {
 }  // namespace
 
 result<std::string> template_disk(const host& here, const std::string& digest) {
-  const std::string path = concat(staging::pool, "/disks/", digest);
+  std::string path = concat(staging::pool, "/disks/", digest);
   if (os::exists(AT_FDCWD, path)) return path;
   const auto turn = SPACE_TRY(os::open_at(here.files.templates(), digest, O_RDONLY | O_DIRECTORY));
   SPACE_SYS(::flock(turn.get(), LOCK_EX), "lock the template");

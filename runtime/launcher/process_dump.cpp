@@ -198,9 +198,9 @@ void add_places_to_search(const host& here, const std::string& id, pid_t guest, 
   constexpr size_t max_bytes = 32 * kibibyte;
   size_t bytes = 0;
   const auto add = [&](const std::string& path) {
-    if (path.size() > 1 && std::ranges::count(options.irmap_scan_paths(), path) == 0 &&
-        (bytes += path.size()) < max_bytes)
-      options.add_irmap_scan_paths(path);
+    if (path.size() <= 1 || std::ranges::count(options.irmap_scan_paths(), path) > 0) return;
+    bytes += path.size();
+    if (bytes < max_bytes) options.add_irmap_scan_paths(path);
   };
   for (const pid_t pid : here.cgroups.work_processes(id)) {
     std::error_code gone;
