@@ -276,7 +276,7 @@ task<> session::take_rolling_snapshot() {
   if (info().backend() != "native")
     next_roll_ = std::max(
         next_roll_, began + pause_for_each_moment * (std::chrono::steady_clock::now() - began));
-  SPACE_CO_CHECK(rolled);
+  if (!rolled) co_return failure(rolled.error());
   co_return {};
 }
 

@@ -46,6 +46,12 @@ result<> check_machine_needs(const launcher::host_paths& paths, bool needs_kvm) 
 
 }  // namespace
 
+// The machines' backends delete their blanks through `native`, so they go first.
+node_backends::~node_backends() {
+  for (const char* name : {"firecracker", "qemu"})
+    all_.put(name, nullptr, require(false, "spaced is stopping"));
+}
+
 result<> node_backends::check_user(config& settings) {
   constexpr std::string_view scheme = "unix://";
   std::string& socket = settings.docker_socket;

@@ -10,6 +10,11 @@ namespace space {
 /// The backends that this host can offer, and the launcher that all but Docker need.
 class node_backends {
  public:
+  node_backends() = default;
+  ~node_backends();
+  node_backends(const node_backends&) = delete;
+  node_backends& operator=(const node_backends&) = delete;
+
   /// Fails if the user who started spaced can have none.
   static result<> check_user(config& settings);
 
