@@ -80,7 +80,7 @@ result<pb::MachineReply> inner_sandbox::carry_out(const pb::MachineRequest& requ
       SPACE_TRY(wake(request.wake()));
       break;
     case kSetLimits:
-      SPACE_TRY(launcher::limit_sandbox(*here_, only, request.set_limits()));
+      SPACE_TRY(set_limits(request.set_limits()));
       break;
     case kFreeze:
       reply.set_was_frozen(cgroups_.is_frozen(only));
@@ -112,6 +112,14 @@ result<pb::MachineReply> inner_sandbox::carry_out(const pb::MachineRequest& requ
   return reply;
 }
 
+// A restored machine mostly has them already, and a new quota costs a transaction.
+result<> inner_sandbox::set_limits(const pb::Limits& limits) {
+  if (std::exchange(limits_, "") != limits.SerializeAsString())
+    SPACE_TRY(launcher::limit_sandbox(*here_, only, limits));
+  limits_ = limits.SerializeAsString();
+  return {};
+}
+
 result<> inner_sandbox::wake(const pb::WakeMachine& request) {
   const int bits = static_cast<int>(request.entropy().size() * 8);
   SPACE_TRY(os::write_all(entropy_.get(), request.entropy()));
@@ -128,7 +136,7 @@ result<> inner_sandbox::wake(const pb::WakeMachine& request) {
     SPACE_TRY(launcher::start_sandbox(*here_, only, order));
     has_started_ = true;
   }
-  SPACE_TRY(launcher::limit_sandbox(*here_, only, request.limits()));
+  SPACE_TRY(set_limits(request.limits()));
   if (std::exchange(machine_id_, request.machine_id()) != request.machine_id() &&
       !machine_id_.empty())
     SPACE_TRY(launcher::identify_sandbox(*here_, only, machine_id_));

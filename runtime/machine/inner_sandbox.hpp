@@ -26,6 +26,7 @@ class inner_sandbox {
  private:
   /// Also enters the launcher's root.
   result<> attach_disks(bool with_second);
+  result<> set_limits(const pb::Limits& limits);
   result<> wake(const pb::WakeMachine& request);
   result<> await_reader();
 
@@ -37,6 +38,7 @@ class inner_sandbox {
   os::unique_fd reader_report_;
   bool has_started_ = false;
   std::string machine_id_;
+  std::string limits_;  // A pb::Limits.
 };
 
 }  // namespace space::machine

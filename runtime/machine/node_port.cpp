@@ -47,7 +47,7 @@ result<node_port> node_port::open() {
 
 void node_port::advance(os::poll_set& waits, std::function<void(os::unique_fd)> on_connection) {
   // A serial port with nobody at its other end is always "readable".
-  if (std::exchange(node_is_away_, false)) return waits.wake_by(os::clock::now() + 20ms);
+  if (std::exchange(node_is_away_, false)) return waits.wake_by(os::clock::now() + 5ms);
   waits.watch(listener_.get(), POLLIN, [this, on_connection = std::move(on_connection)] {
     os::unique_fd channel = serial_ ? accept_serial()
                                     : os::unique_fd(::accept4(listener_.get(), nullptr, nullptr,
