@@ -274,8 +274,8 @@ TEST_F(audit_log, a_full_node_takes_from_the_tenant_that_has_most_and_ended_logs
   EXPECT_THAT(message_of(logs->find("ann", "100")), HasSubstr("dropped to keep within audit.size"));
 
   for (int number = 300; number < 400; ++number) flood({"ann", concat(number)}, 200);
-  // Where the gap lies depends on how the writer happened to batch them.
-  EXPECT_EQ(std::ranges::count_if(read({"ann", "300"}), &pb::AuditRecord::has_gap), 1);
+  ASSERT_TRUE(logs->settle("ann", "399"));
+  EXPECT_TRUE(read({"ann", "300"}).back().has_gap());
   EXPECT_EQ(read(c).size(), 101U);
   EXPECT_THAT(faults(), IsEmpty());
   EXPECT_EQ(verify().records() + verify().dropped_records(), 201U + 200 * 51 + 100 * 200);
