@@ -270,7 +270,10 @@ result<> microvm_backend::set_limits(const std::string& id, const pb::Limits& li
 }
 
 result<> microvm_backend::freeze(const std::string& id, bool frozen) {
-  return call(id, freezing(frozen)).map([](const auto&) {});
+  SPACE_TRY(call(id, freezing(frozen)));
+  // What only the guest has cached would end with the VMM. It is frozen even if this fails.
+  if (frozen) std::ignore = call(id, syncing());
+  return {};
 }
 
 result<pb::Activity> microvm_backend::find_activity(const std::string& id) {
@@ -349,7 +352,7 @@ result<pb::SnapshotFacts> microvm_backend::snapshot(const std::string& id,
     return save(id, plan).map([&] { return synced.facts(); });
   });
   if (taken && plan.mode == snapshot_mode::processes_and_halt) return taken;
-  SPACE_TRY(freeze(id, was_frozen));
+  SPACE_TRY(call(id, freezing(was_frozen)));
   return taken;
 }
 
