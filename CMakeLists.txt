@@ -20,6 +20,9 @@ endif()
 
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -fstack-protector-strong
                     -ffunction-sections -fdata-sections)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(-Wno-subobject-linkage)  # It takes a batch's sources for headers.
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # It finds these in sound uses of std::string, depending on what it has inlined.
   add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread)
@@ -56,5 +59,28 @@ foreach(target space_os space_archive space_templates space_changes space_client
                space_node space_machine space_guest space-bench)
   if(TARGET ${target})
     target_precompile_headers(${target} REUSE_FROM space_messages)
+  endif()
+endforeach()
+
+# For the same reason, a folder's files are compiled a dozen at a time. So their private names must
+# differ. The archive's stay apart, since space-guest links only some of them.
+function(compile_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(NORMAL_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME folder)
+    math(EXPR seen_in_${folder} "${seen_in_${folder}} + 1")
+    math(EXPR batch "(${seen_in_${folder}} - 1) / 12")
+    set_source_files_properties(${source} TARGET_DIRECTORY ${target}
+                                PROPERTIES UNITY_GROUP ${folder}_${batch})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+foreach(target space_os space_templates space_changes space_client space_cli space_node
+               space_machine space_guest space_actor_support space_actors space-bench
+               space-unit-tests space-cluster-tests)
+  if(TARGET ${target})
+    compile_by_folder(${target})
   endif()
 endforeach()

@@ -62,7 +62,7 @@ contender loading(const route& way, const program& arguments, uint64_t expected_
           }};
 }
 
-schedule one_sample_a_turn(const testbed& bed) {
+schedule one_load_a_turn(const testbed& bed) {
   return {.rounds = bed.is_short() ? 2 : 7, .samples_per_turn = 1, .longest_turn = seconds(1)};
 }
 
@@ -83,7 +83,7 @@ result<> https_row(testbed& bed) {
     for (const route& way : routes)
       contenders.push_back(
           loading(way, {style, way.url("/keyed/small"), bed.is_short() ? "2" : "5"}));
-    const auto records = SPACE_TRY(take_turns(contenders, one_sample_a_turn(bed)));
+    const auto records = SPACE_TRY(take_turns(contenders, one_load_a_turn(bed)));
     for (const measurement& peer : std::span(records).subspan(1)) {
       print_line({.work = concat("inspected HTTPS requests, ", style, " connections"),
                   .ours = rates_of(records.front()),
@@ -110,11 +110,11 @@ result<> download_row(testbed& bed) {
   inspected.add(download(peer_route(bed, "nginx", "nginx"), "/keyed/large"), at_least(0.8));
   if (!bed.leaves_out("squid"))
     inspected.add(download(peer_route(bed, "squid", "squid"), "/keyed/large"), {});
-  SPACE_TRY(inspected.run("download, inspected and scrubbed", one_sample_a_turn(bed), bytes));
+  SPACE_TRY(inspected.run("download, inspected and scrubbed", one_load_a_turn(bed), bytes));
 
   race opaque(bed, download({"SPACE", ours.load, "opaque"}, "/large"));
   opaque.add(download(peer_route(bed, "nginx stream", "stream"), "/large"), at_least(0.8));
-  SPACE_TRY(opaque.run("download, opaque", one_sample_a_turn(bed), bytes));
+  SPACE_TRY(opaque.run("download, opaque", one_load_a_turn(bed), bytes));
   std::filesystem::remove(bed.path("servers/large"));
   return {};
 }

@@ -8,7 +8,7 @@
 namespace space::egress {
 namespace {
 
-constexpr auto nowhere = std::string_view::npos;
+constexpr auto not_found = std::string_view::npos;
 constexpr size_t usual_head_bytes = 512;
 
 bool begins_with(std::string_view text, std::string_view start) {
@@ -37,7 +37,7 @@ std::optional<std::string> with_secrets(std::string_view text,
   std::optional<std::string> swapped;
   for (;;) {
     const secrets::secret* first = nullptr;
-    size_t start = nowhere;
+    size_t start = not_found;
     for (const shared_secret& each : secrets) {
       if (const size_t found = text.find(each->placeholder); found < start) {
         start = found;
@@ -71,7 +71,7 @@ bool may_upgrade(const message_head& request, bool is_scrubbed) {
     return false;
   const std::string_view protocol = request.find(field::upgrade)->value;
   if (equal_but_for_case(protocol, "websocket")) return true;
-  return !is_scrubbed && protocol.find(',') == nowhere &&
+  return !is_scrubbed && protocol.find(',') == not_found &&
          std::ranges::none_of(std::array{"h2", "http", "tls"},
                               [&](const char* start) { return begins_with(protocol, start); });
 }

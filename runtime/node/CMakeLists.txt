@@ -4,6 +4,8 @@ find_package(tomlplusplus REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../backends/*.cpp ../launcher/*.cpp ../storage/*.cpp
      ../store/*.cpp ../egress/*.cpp ../secrets/*.cpp ../audit/*.cpp ../remote/*.cpp)
 add_library(space_node STATIC ${sources})
+# space-machine needs it, and none of the libraries that its neighbours would bring.
+set_source_files_properties(log.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # CRIU loads this with a libc of its own. It is embedded, so that there is no file to install.
 set(criu_plugin ${CMAKE_CURRENT_BINARY_DIR}/namespace-owner.so)

@@ -12,7 +12,7 @@ namespace space::secrets {
 namespace {
 
 // Sealed: the version, a nonce, the ciphertext, the tag.
-constexpr char format_version = 1;
+constexpr char sealed_version = 1;
 constexpr size_t nonce_bytes = 12;
 constexpr size_t header_bytes = 1 + nonce_bytes;
 constexpr size_t tag_bytes = 16;
@@ -122,7 +122,7 @@ result<sealer> sealer::open(const std::string& key_file, store& state) {
 }
 
 std::string sealer::seal(std::string_view plain, std::string_view context) const {
-  std::string header(header_bytes, format_version);
+  std::string header(header_bytes, sealed_version);
   std::string text(plain);
   std::string tag(tag_bytes, '\0');
   require(::RAND_bytes(octets(header) + 1, nonce_bytes) == 1);
@@ -133,7 +133,7 @@ std::string sealer::seal(std::string_view plain, std::string_view context) const
 result<std::string> sealer::unseal(std::string_view sealed, std::string_view context) const {
   if (sealed.size() < header_bytes + tag_bytes)
     return fail(code::INVALID, "a sealed record is cut short");
-  if (sealed[0] != format_version)
+  if (sealed[0] != sealed_version)
     return fail(code::UNSUPPORTED, "a sealed record is damaged, or from a newer version of SPACE");
   std::string text(sealed.substr(header_bytes, sealed.size() - header_bytes - tag_bytes));
   std::string tag(sealed.substr(sealed.size() - tag_bytes));
