@@ -79,3 +79,14 @@ python_linters() {
   local requirements=$repository/tests/lint/requirements.txt
   cached "linters-$(digest_of "$requirements")" pip_install "$requirements"
 }
+
+make_environment() {
+  /usr/bin/python3 -m venv "$2"
+  "$2/bin/python" -m pip install --quiet --requirement "$1"
+}
+
+# A virtual environment. It has been moved, so of its programs only bin/python works.
+clients_environment() {
+  local requirements=$repository/tests/clients/requirements.txt
+  cached "clients-$(digest_of "$requirements")" make_environment "$requirements"
+}
