@@ -30,7 +30,8 @@ namespace {
 
 constexpr const char* default_config = "/etc/space/spaced.toml";
 
-constexpr std::string_view usage = R"(Usage: spaced [--state-dir DIR] [--config FILE]
+constexpr std::string_view usage =
+    R"(Usage: spaced [--state-dir DIR] [--config FILE] [--stop-machines]
 
 Hosts sandboxes. Runs in the foreground, and logs JSON to stderr.
 It starts as root, or else has only the Docker backend.
@@ -38,6 +39,8 @@ Sessions keep running when it stops, and the next start adopts them.
 
   --state-dir DIR   sessions, templates and the socket space.sock (default /var/lib/space)
   --config FILE     settings (default /etc/space/spaced.toml, if there is one)
+  --stop-machines   instead, have each microVM write out its files, end it, and exit.
+                    For the host's shutdown, once spaced has stopped.
   --version, --help
 )";
 
@@ -45,11 +48,13 @@ struct arguments {
   std::string state_dir = "/var/lib/space";
   std::string config_file;
   std::string_view only_print;
+  bool stops_machines = false;
 };
 
 result<arguments> parse_arguments(int count, char** values) {
-  constexpr std::array<option, 5> options{{{"state-dir", required_argument, nullptr, 's'},
+  constexpr std::array<option, 6> options{{{"state-dir", required_argument, nullptr, 's'},
                                            {"config", required_argument, nullptr, 'c'},
+                                           {"stop-machines", no_argument, nullptr, 'm'},
                                            {"version", no_argument, nullptr, 'v'},
                                            {"help", no_argument, nullptr, 'h'}}};
   arguments given;
@@ -57,6 +62,7 @@ result<arguments> parse_arguments(int count, char** values) {
        (found = ::getopt_long(count, values, ":h", options.data(), nullptr)) != -1;) {
     if (found == 's') given.state_dir = optarg;
     if (found == 'c') given.config_file = optarg;
+    if (found == 'm') given.stops_machines = true;
     if (found == 'v') given.only_print = "spaced " SPACE_VERSION "\n";
     if (found == 'h') given.only_print = usage;
     if (found == ':') return fail(code::INVALID, values[optind - 1], " needs a value");
@@ -162,6 +168,7 @@ result<> run(const arguments& given) {
   SPACE_TRY(node_backends::check_user(settings));
   SPACE_TRY(start_clean());
   const state_folder state = SPACE_TRY(state_folder::open(given.state_dir));
+  if (given.stops_machines) return node_backends::stop_machines(settings, state);
   utsname names{};
   ::uname(&names);
   const auto backends = SPACE_TRY(node_backends::open(settings, state, names.nodename));

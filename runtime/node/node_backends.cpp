@@ -1,11 +1,13 @@
 #include "runtime/node/node_backends.hpp"
 
 #include <filesystem>
+#include <future>
 #include <thread>
 
 #include "runtime/backends/docker_backend.hpp"
 #include "runtime/backends/microvm_backend.hpp"
 #include "runtime/launcher/id_ranges.hpp"
+#include "runtime/node/log.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
 
@@ -42,6 +44,13 @@ result<> check_machine_needs(const launcher::host_paths& paths, bool needs_kvm) 
                     "there is no guest image; run config/make-guest-image, and restart spaced"));
   return require(os::exists(AT_FDCWD, "/usr/bin/mkfs.erofs"),
                  "it needs mkfs.erofs, from erofs-utils");
+}
+
+/// Frozen, it writes no more. Whatever became of that, it is flushed and ended.
+result<> flush_and_stop(backend& owner, const std::string& id) {
+  result<> frozen = owner.freeze(id, true);
+  SPACE_TRY(owner.stop(id));
+  return frozen;
 }
 
 }  // namespace
@@ -88,6 +97,30 @@ result<std::unique_ptr<node_backends>> node_backends::open(config& settings,
   }
   SPACE_TRY(made->add_docker(settings, state));
   return made;
+}
+
+result<> node_backends::stop_machines(config& settings, const state_folder& state) {
+  if (settings.only_docker || !os::exists(state.folder.get(), "pool.img")) return {};
+  const auto opened = SPACE_TRY(open(settings, state, ""));
+  // What a machine says is no business of root's.
+  SPACE_TRY(drop_root(launcher::first_id_of(settings.first_id, launcher::daemon_range)));
+  // All at once, so that one which hangs keeps no other waiting.
+  std::map<std::string, std::future<result<>>> stopping;
+  for (const std::string& id : SPACE_TRY(opened->cgroups_.list())) {
+    if (is_in_machine(id))
+      stopping[id] =
+          std::async(std::launch::async, flush_and_stop, std::ref(opened->all_.of(id)), id);
+  }
+  size_t failures = 0;
+  for (auto& [id, outcome] : stopping) {
+    const result<> stopped = outcome.get();
+    if (stopped) continue;
+    ++failures;
+    log::warning("cannot flush a machine", {{"sandbox", id}, {"cause", stopped.error().message}});
+  }
+  if (failures == 0) return {};
+  return fail(code::INTERNAL, failures, " of ", stopping.size(),
+              " machines may have lost their last writes");
 }
 
 void node_backends::add_pooled(const config& settings, const launcher::host_paths& paths) {

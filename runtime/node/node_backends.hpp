@@ -22,6 +22,10 @@ class node_backends {
   static result<std::unique_ptr<node_backends>> open(config& settings, const state_folder& state,
                                                      const std::string& host_name);
 
+  /// In place of `open`. Ends each microVM once its kernel has written what it has cached, which
+  /// the host's own shutdown would lose.
+  static result<> stop_machines(config& settings, const state_folder& state);
+
   /// Becomes readable if the launcher dies. Negative if there is none.
   int lifeline() const { return launcher_ ? launcher_->lifeline() : -1; }
 

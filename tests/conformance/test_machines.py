@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import host, machines
+from harness import host, machines, outages
 from harness.waiting import PATIENCE, eventually
 
 pytestmark = [pytest.mark.only_on(*machines.NAMES), pytest.mark.timeout(900)]
@@ -175,6 +175,12 @@ def test_a_machine_outlives_the_daemon_awake_or_asleep(start_node):
     for each in [session, asleep]:
         assert each.count("sleep 601") == 1
         each.do("kill", process).text()
+
+
+def test_a_shutdown_of_the_host_loses_no_write(node, session):
+    session.write("only cached")
+    outages.reboot(node)
+    assert session.read() == "only cached"
 
 
 def test_files_move_to_and_from_the_native_backend(space, session):

@@ -3,10 +3,11 @@
 import contextlib
 import errno
 import os
+import re
 import signal
 from pathlib import Path
 
-from . import host
+from . import host, machines
 from .waiting import eventually
 
 
@@ -54,14 +55,25 @@ def _end_everything(node):
 
 
 def _halt(node):
-    node.stop(signal.SIGKILL)
     if node.engine:
         node.engine.kill(node.in_engine("volumes"))
     eventually(lambda: _end_everything(node), "the node's processes to end")
     eventually(lambda: not host.loop_devices(node.folder), "the pool to be unmounted")
 
 
+def _stop_as_systemd_does(node):
+    node.stop(signal.SIGTERM)
+    unit = (machines.REPOSITORY / "config/systemd/space-sandboxes.service").read_text()
+    options = re.search(r"^ExecStop=\S+/spaced (.*)", unit, re.MULTILINE)[1].split()
+    node.try_another_daemon("--state-dir", node.state, "--config", node.config, *options).text()
+
+
 def reboot(node):
+    """Only a machine has a cache that the host's kernel does not write out by itself."""
+    if node.backend in machines.NAMES:
+        _stop_as_systemd_does(node)
+    else:
+        node.stop(signal.SIGKILL)
     _halt(node)
     node.start()
 
@@ -70,6 +82,7 @@ def cut_power(node, disk):
     """A reboot after which `disk` has only what had really been written to it."""
     with stopped(_pids(node)):
         copy = disk.copy_what_is_written()
+        node.stop(signal.SIGKILL)
         _halt(node)
     disk.replace_with(copy)
     node.start()
