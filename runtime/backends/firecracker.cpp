@@ -32,6 +32,14 @@ result<> call(const vmm_door& door, const char* method, const std::string& path,
               printable(os::skip_to_mark(api.get(), "\"}", 1s).value_or(*head)));
 }
 
+result<bool> is_paused(const vmm_door& door) {
+  const os::unique_fd api = SPACE_TRY(door.connect(pb::CONTROL));
+  SPACE_TRY(os::send_mark(api.get(), "GET / HTTP/1.1\r\n\r\n", door.patience));
+  const auto answer = os::skip_to_mark(api.get(), "}", door.patience);
+  if (!answer) return within(answer.error(), "Firecracker's state");
+  return answer->find("\"Paused\"") != std::string::npos;
+}
+
 result<> boot(const vmm_door& door, const machine_plan& plan) {
   SPACE_TRY(call(door, "PUT", "/machine-config",
                  {{"vcpu_count", plan.shape.cpus()},
@@ -79,8 +87,15 @@ class firecracker : public vmm {
         {{"snapshot_type", "Diff"}, {"snapshot_path", "/state"}, {"mem_file_path", "/memory"}});
   }
 
+  // In 1.16.1, the vsock is deaf for good after a resume that does not follow a snapshot.
   result<> resume(const vmm_door& door) const override {
+    if (!SPACE_TRY(is_paused(door))) return {};
     return call(door, "PATCH", "/vm", {{"state", "Resumed"}});
+  }
+
+  result<> adopt(const vmm_door& door) const override {
+    if (SPACE_TRY(is_paused(door))) std::ignore = save(door);  // Even on a full disk, it will do.
+    return resume(door);
   }
 
   // It hangs up while nothing listens, and says nothing while the driver is not yet there.

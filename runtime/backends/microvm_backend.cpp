@@ -209,9 +209,11 @@ result<std::shared_ptr<machine_link>> microvm_backend::link_to(const std::string
     if (const auto problem = known.link->problem()) return failure(*problem);
     return known.link;
   }
-  auto channel = (known.is_running ? result<>() : vmm_->resume(door_to(id))).and_then([&] {
-    return vmm_->connect(door_to(id));
-  });
+  const vmm_door door = door_to(id);
+  const result<> running = !known.is_running.has_value() ? vmm_->adopt(door)
+                           : *known.is_running           ? result<>()
+                                                         : vmm_->resume(door);
+  auto channel = running.and_then([&] { return vmm_->connect(door); });
   // Our own trouble, such as a lack of descriptors, is no reason to give the machine up.
   if (!channel && !has_ended(channel.error()) && channel.error().code != code::INTERRUPTED)
     return failure(channel.error());

@@ -54,7 +54,7 @@ class microvm_backend : public backend {
   struct machine {
     std::shared_ptr<machine_link> link;
     std::shared_ptr<console_tail> console;  // Not of one that an earlier spaced started.
-    bool is_running = false;                // As far as is known.
+    std::optional<bool> is_running;         // As far as is known.
   };
 
   result<> launch(sandbox_plan plan, const std::string& second_disk = "");

@@ -41,6 +41,9 @@ class vmm {
   /// Does nothing to one that runs.
   virtual result<> resume(const vmm_door& door) const = 0;
 
+  /// The same for one that an earlier spaced may have left anywhere in `save`.
+  virtual result<> adopt(const vmm_door& door) const { return resume(door); }
+
   struct channel {
     os::unique_fd data;
     os::unique_fd kept_open;
