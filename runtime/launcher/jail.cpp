@@ -1,6 +1,5 @@
 #include "runtime/launcher/jail.hpp"
 
-#include <linux/capability.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -53,7 +52,7 @@ result<> join_cgroups(const jailed_command& command) {
   return {};
 }
 
-result<> enter_jail(const host& here, const jail_contents& contents, bool reads_any_file) {
+result<> enter_jail(const host& here, const jail_contents& contents) {
   const auto root = SPACE_TRY(os::new_mount("tmpfs", {jail_size, "mode=755"}, MOUNT_ATTR_NOSUID));
   const auto outside = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_PATH));
   SPACE_TRY(os::attach_mount(root.get(), outside.get(), here.paths.jail_point.substr(1)));
@@ -61,10 +60,8 @@ result<> enter_jail(const host& here, const jail_contents& contents, bool reads_
   for (const char* name : {"bin", "lib", "lib64", "sbin"})
     SPACE_SYS(::symlinkat(concat("usr/", name).c_str(), root.get(), name), "link /", name);
   SPACE_TRY(os::pivot_into(root.get()));
-  for (int capability = 0; ::prctl(PR_CAPBSET_READ, capability) >= 0; ++capability) {
-    if (capability != CAP_DAC_READ_SEARCH || !reads_any_file)
-      SPACE_SYS(::prctl(PR_CAPBSET_DROP, capability), "drop a capability");
-  }
+  for (int capability = 0; ::prctl(PR_CAPBSET_READ, capability) >= 0; ++capability)
+    SPACE_SYS(::prctl(PR_CAPBSET_DROP, capability), "drop a capability");
   SPACE_SYS(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "renounce privileges");
   return {};
 }
@@ -106,19 +103,6 @@ result<> jail_contents::add(const std::string& path, const std::string& target, 
   return is_writable ? result<>() : os::make_read_only(entries_.back().mount.get());
 }
 
-result<> jail_contents::add_mapped(const std::string& path, const std::string& target) {
-  SPACE_TRY(add(path, target));
-  entries_.back().is_mapped = true;
-  return {};
-}
-
-result<> jail_contents::map_ids(int user_namespace) const {
-  for (const entry& each : entries_) {
-    if (each.is_mapped) SPACE_TRY(os::map_ids(each.mount.get(), user_namespace));
-  }
-  return {};
-}
-
 result<> jail_contents::attach_in(int root) const {
   for (const entry& each : entries_) {
     struct stat status{};
@@ -138,7 +122,7 @@ result<> start_in_jail(const host& here, const jailed_command& command, jail_con
   confined_child child(
       [&](os::unique_fd /*unused*/) -> result<std::string> {
         SPACE_TRY(join_cgroups(command));
-        SPACE_TRY(enter_jail(here, contents, command.reads_any_file));
+        SPACE_TRY(enter_jail(here, contents));
         return exec_command(command, command.argv);
       },
       false);
@@ -146,7 +130,6 @@ result<> start_in_jail(const host& here, const jailed_command& command, jail_con
     SPACE_TRY(contents.add("/usr", "usr"));
     return child.start(command.user);
   }));
-  SPACE_TRY(contents.map_ids(child.user_namespace()));
   SPACE_TRY(child.finish(child.user_namespace()));
   child.release();
   return {};

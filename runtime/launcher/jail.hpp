@@ -15,17 +15,12 @@ class jail_contents {
   /// A file or folder of the caller's present mount namespace.
   result<> add(const std::string& path, const std::string& target, bool is_writable = false);
 
-  /// The same, with its owners as they are for the jail's user namespace.
-  result<> add_mapped(const std::string& path, const std::string& target);
-
-  result<> map_ids(int user_namespace) const;
   result<> attach_in(int root) const;
 
  private:
   struct entry {
     os::unique_fd mount;
     std::string target;
-    bool is_mapped = false;
   };
   std::vector<entry> entries_;
 };
@@ -37,7 +32,6 @@ struct jailed_command {
   int console = -1;  // For its output.
   rlim_t max_file_bytes = RLIM_INFINITY;
   const char* input = nullptr;  // A file of the jail, to be open as descriptor 3.
-  bool reads_any_file = false;  // Of the jail, whoever owns it.
 };
 
 /// Starts a program of the host's /usr as PID 1 of new namespaces, with no network and no

@@ -2,15 +2,19 @@
 
 #include <sys/file.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 //
 #include <linux/fs.h>
 
+#include "runtime/archive/erofs.hpp"
 #include "runtime/launcher/confined_child.hpp"
 #include "runtime/launcher/id_ranges.hpp"
 #include "runtime/launcher/jail.hpp"
+#include "runtime/launcher/sandbox_mounts.hpp"
 #include "runtime/launcher/staging.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/os/mounts.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 #include "runtime/storage/subvolumes.hpp"
@@ -21,8 +25,7 @@ namespace {
 constexpr size_t page_bytes = 4096;
 
 /// Has a jailed tool fill the file at `path`, which it sees as /output.
-result<> fill_by_tool(const host& here, const std::string& path, const std::string& script,
-                      jail_contents contents) {
+result<> fill_by_tool(const host& here, const std::string& path, const std::string& script) {
   constexpr std::string_view success =
       "succeeded";  // The launcher reaps no child, and so has no status.
   // mkfs.btrfs insists on a list of mounts.
@@ -32,11 +35,9 @@ result<> fill_by_tool(const host& here, const std::string& path, const std::stri
        concat("mkdir -p /proc/self && : >/proc/self/mounts && ", script, " && echo ", success)},
       first_id_of(here.first_id, file_work_range),
       {},
-      words.write.get(),
-      RLIM_INFINITY,
-      nullptr,
-      true};
+      words.write.get()};
   SPACE_SYS(::chown(path.c_str(), command.user, command.user), "hand over ", path);
+  jail_contents contents;
   SPACE_TRY(contents.add(path, "output", true));
   SPACE_TRY(start_in_jail(here, command, std::move(contents)));
   words.write.reset();
@@ -45,6 +46,24 @@ result<> fill_by_tool(const host& here, const std::string& path, const std::stri
   if (trim(said).ends_with(success)) return {};
   return fail(code::INTERNAL, script.substr(0, script.find(' ')),
               " failed: ", in_quotes(trim(said)));
+}
+
+result<> write_template_disk(const host& here, const std::string& digest, int image) {
+  confined_child writer(
+      [&](os::unique_fd mount) -> result<std::string> {
+        SPACE_TRY(confine_to(std::move(mount), image, here.confinement));
+        const auto root = SPACE_TRY(os::open_at(AT_FDCWD, "/", O_RDONLY | O_DIRECTORY));
+        SPACE_TRY(archive::write_erofs(root.get(), STDIN_FILENO));
+        return "done";
+      },
+      false);
+  SPACE_TRY(writer.start(first_id_of(here.first_id, file_work_range)));
+  const auto mount =
+      SPACE_TRY(os::clone_mount(AT_FDCWD, concat(staging::pool, "/templates/", digest)));
+  SPACE_TRY(os::map_ids(mount.get(), writer.user_namespace()));
+  if (SPACE_TRY(writer.finish(mount.get())).empty())
+    return fail(code::INTERNAL, "the process that writes it died");
+  return {};
 }
 
 /// An empty, sparse file in place of what the volume had.
@@ -120,12 +139,9 @@ result<std::string> template_disk(const host& here, const std::string& digest) {
   if (os::exists(AT_FDCWD, path)) return path;
   const std::string draft = path + ".new";
   const auto file = SPACE_TRY(os::open_at(AT_FDCWD, draft, O_WRONLY | O_CREAT | O_TRUNC, 0644));
-  jail_contents contents;
-  SPACE_TRY(contents.add_mapped(concat(staging::pool, "/templates/", digest), "template"));
-  const auto filled = fill_by_tool(
-      here, draft, "mkfs.erofs --quiet --preserve-mtime /output /template", std::move(contents));
+  const auto filled = write_template_disk(here, digest, file.get());
   if (!filled) ::unlink(draft.c_str());
-  SPACE_TRY(filled);
+  if (!filled) return within(filled.error(), "make the template's disk");
   SPACE_SYS(::fsync(file.get()), "flush the template's disk");
   SPACE_SYS(::rename(draft.c_str(), path.c_str()), "name the template's disk");
   return path;
@@ -138,7 +154,7 @@ result<> prepare_machine_volume(const host& here, const std::string& id,
     SPACE_TRY(renew(here, id, machine_file::disk, request.new_disk_bytes()));
     SPACE_TRY(fill_by_tool(
         here, concat(staging::pool, "/volumes/", id, '/', machine_file::disk),
-        "mkfs.btrfs --quiet --force --nodiscard --metadata single --sectorsize 4096 /output", {}));
+        "mkfs.btrfs --quiet --force --nodiscard --metadata single --sectorsize 4096 /output"));
   }
   if (!os::exists(here.files.volumes(), concat(id, '/', machine_file::disk)))
     return fail(code::SANDBOX_LOST, "its files are gone");

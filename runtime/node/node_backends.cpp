@@ -40,10 +40,8 @@ launcher::host_paths find_paths(const config& settings, const state_folder& stat
 
 result<> check_machine_needs(const launcher::host_paths& paths, bool needs_kvm) {
   SPACE_TRY(require(!needs_kvm || os::exists(AT_FDCWD, "/dev/kvm"), "this host has no /dev/kvm"));
-  SPACE_TRY(require(os::exists(AT_FDCWD, paths.image + "/initrd"),
-                    "there is no guest image; run config/make-guest-image, and restart spaced"));
-  return require(os::exists(AT_FDCWD, "/usr/bin/mkfs.erofs"),
-                 "it needs mkfs.erofs, from erofs-utils");
+  return require(os::exists(AT_FDCWD, paths.image + "/initrd"),
+                 "there is no guest image; run config/make-guest-image, and restart spaced");
 }
 
 /// Frozen, it writes no more. Whatever became of that, it is flushed and ended.

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import fidelity, outages
+from harness import fidelity, machines, outages
 
 SPOIL = "rm -r /made/closed /made/moved /stock; echo x >>/made/linked; mkdir /stock /later"
 
@@ -136,4 +136,7 @@ def test_a_saved_template_differs_only_as_every_import_does(space, rich):
     after = fidelity.files(space.create("--template", "saved"))
     for remade in [b"/", b"/etc", b"/etc/hostname", b"/etc/hosts", b"/etc/resolv.conf"]:
         del before[remade]["mtime"], after[remade]["mtime"]
+    if space.node.backend in machines.NAMES:  # EROFS reports a file's holes as blocks.
+        for holed in [b"/made/all-hole", b"/made/islands"]:
+            del before[holed]["sparse"], after[holed]["sparse"]
     fidelity.assert_same(after, before)

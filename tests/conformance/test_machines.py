@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import host, machines, outages
+from harness import host, images, machines, outages
 from harness.waiting import PATIENCE, eventually
 
 pytestmark = [pytest.mark.only_on(*machines.NAMES), pytest.mark.timeout(900)]
@@ -181,6 +181,20 @@ def test_a_shutdown_of_the_host_loses_no_write(node, session):
     session.write("only cached")
     outages.reboot(node)
     assert session.read() == "only cached"
+
+
+def test_a_template_keeps_its_odd_names_and_large_folders(space):
+    names = ["lost+found", "n" * 255, "!", "\u00e9", *(f"{n}{'x' * (n % 90)}" for n in range(400))]
+    deep = "/".join(["d" * 250] * 20)
+    files = [images.file(f"odd/{name}", name.encode()) for name in names]
+    template = images.busybox(*files, images.file(f"{deep}/bottom", b"deep"))
+    space("template", "import", "odd", "-", stdin=template).text()
+    session = space.create("--template", "odd")
+    assert session.sh("cd /odd && grep '' *").text().splitlines() == [
+        f"{name}:{name}" for name in sorted(names)
+    ]
+    half = deep[: len(deep) // 2]
+    assert session.sh(f"cd /{half} && cat {half}/bottom").text() == "deep"
 
 
 def test_files_move_to_and_from_the_native_backend(space, session):

@@ -18,7 +18,8 @@ def warm_slots(node):
 
 @pytest.mark.not_on("docker", reason="it keeps a stock for each set of limits")
 def test_a_warm_slot_is_used_once_and_takes_its_limits_when_claimed(start_node):
-    node = start_node({"warm_pool.min": 1, "warm_pool.max": 1})
+    # A machine cannot change its size, so the warm ones must be of the smallest.
+    node = start_node({"warm_pool.min": 1, "warm_pool.max": 1, "limits.memory": "512M"})
     for _ in range(3):
         eventually(lambda: warm_slots(node) == 2, "the pool to fill")
         hits, misses = claims(node)

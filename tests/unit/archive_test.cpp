@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "runtime/archive/decompress.hpp"
+#include "runtime/archive/erofs.hpp"
 #include "tests/unit/archive_support.hpp"
 
 namespace space::archive_support {
@@ -25,6 +26,11 @@ class archives : public scratch_test {
     return outcome(files.unpack(input).and_then([&] { return files.finish(root()); }));
   }
 
+  static void write_image(const std::string& folder) {
+    const auto image = os::open_at(AT_FDCWD, folder + ".img", O_WRONLY | O_CREAT, 0644).value();
+    expect_ok(archive::write_erofs(archive::open_for_packing(folder)->get(), image.get()));
+  }
+
   static std::string decompressed(const std::string& stream) {
     std::string plain;
     const auto done = archive::decompress(archive::read_from(stream)).and_then([&](auto input) {
@@ -42,6 +48,15 @@ constexpr auto varied_tree = R"sh(
   echo long > "$(printf 'n%.0s' $(seq 255))"; ln -s "$(printf 't%.0s' $(seq 4000))" far
   head -c 1000001 /dev/urandom > big; touch -d '1960-01-01' big; touch -d '2200-01-01 1:2:3.5' plain
 )sh";
+
+TEST_F(archives, a_copy_of_a_tree_gives_the_very_same_disk_image) {
+  shell(varied_tree);
+  shell("truncate -s 8M from/holed; echo end >> from/holed; cp -a --sparse=never from copy");
+  shell("cp -a from older; touch -d 2001-01-01 older/big");
+  for (const char* folder : {"from", "copy", "older"}) write_image(folder);
+  shell("cmp from.img copy.img; ! cmp -s from.img older.img");
+  EXPECT_LT(status("from.img").st_blocks * S_BLKSIZE, 4 << 20);
+}
 
 TEST_F(archives, a_tree_survives_the_round_trip) {
   shell(varied_tree);

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <vector>
+
+#include "runtime/archive/writer.hpp"
+
+namespace space::archive {
+
+/// Where a file's data is, or nothing if it has no holes.
+std::vector<extent> find_extents(int fd, const struct stat& status);
+
+}  // namespace space::archive
