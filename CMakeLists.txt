@@ -56,7 +56,8 @@ target_precompile_headers(
   space_messages PRIVATE <algorithm> <array> <chrono> <deque> <filesystem> <functional> <map>
   <memory> <mutex> <optional> <set> <span> <vector> <messages/result.hpp>)
 foreach(target space_os space_archive space_templates space_changes space_client space_cli
-               space_node space_machine space_guest space-bench)
+               space_node space_machine space_guest space-bench
+               space_web space_registry)
   if(TARGET ${target})
     target_precompile_headers(${target} REUSE_FROM space_messages)
   endif()
@@ -79,6 +80,7 @@ function(compile_by_folder target)
 endfunction()
 foreach(target space_os space_templates space_changes space_client space_cli space_node
                space_machine space_guest space_actor_support space_actors space-bench
+               space_web space_registry
                space-unit-tests space-cluster-tests)
   if(TARGET ${target})
     compile_by_folder(${target})

@@ -1,4 +1,5 @@
 space_library(space_cli . space_client)
+target_link_libraries(space_cli PUBLIC space_registry)
 # These two hold the large header-only libraries, and nothing in them is hot.
 set_source_files_properties(command_line.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O1)
 

@@ -10,9 +10,10 @@
 #include "runtime/cli/console.hpp"
 #include "runtime/cli/subcommands.hpp"
 #include "runtime/client/client.hpp"
+#include "runtime/os/text.hpp"
 
 // OpenSSL probes the processor before `main`, and in a virtual machine each probe traps to the
-// hypervisor. The linker sends that call here, so that only a remote client pays for it.
+// hypervisor. The linker sends that call here, so that only a client that needs TLS pays for it.
 // NOLINTBEGIN(readability-identifier-naming): the linker's names
 extern "C" void __real_OPENSSL_cpuid_setup();
 extern "C" void __wrap_OPENSSL_cpuid_setup() {}
@@ -32,7 +33,7 @@ void fill_closed_standard_descriptors() {
 
 /// Keeps OpenSSL and the resolver from loading the host's modules, which were built for another
 /// libc than the one in this static program. The two sources of names are part of glibc itself.
-void prepare_for_remote_node() {
+void prepare_for_other_hosts() {
   __real_OPENSSL_cpuid_setup();
   ::OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
   ::__nss_configure_lookup("hosts", "files dns");
@@ -44,7 +45,10 @@ int main(int argc, char** argv) {
   using namespace space::cli;
   fill_closed_standard_descriptors();
   std::signal(SIGPIPE, SIG_IGN);
-  if (space::is_remote(space::client::default_address())) prepare_for_remote_node();
+  const bool may_ask_a_registry = argc > 1 && space::trim(argv[1]) == "template";
+  if (may_ask_a_registry || space::is_remote(space::client::default_address())) {
+    prepare_for_other_hosts();
+  }
   const exit_status status = space_main({"space", "", {argv + std::min(argc, 1), argv + argc}});
   if (!status) say(status.error().message);
   // Nothing is buffered, and the libraries' destructors would only fault in more of the program.

@@ -47,6 +47,7 @@ exit_status dispatch(const invocation& call, std::span<const subcommand> choices
 
 constexpr auto template_subcommands = std::to_array<subcommand>({
     {"import", template_import_main, "Make a template from a root filesystem or an image"},
+    {"build", template_build_main, "Make a template from a Dockerfile"},
     {"save", template_save_main, "Make a template from a session or a snapshot"},
     {"ls", template_ls_main, "List templates"},
     {"rm", template_rm_main, "Remove templates"},
@@ -98,7 +99,7 @@ constexpr auto subcommands = std::to_array<subcommand>({
     {"inspect", inspect_main, "Show a session's settings and resource use"},
     {"events", events_main, "Print what happens to sessions and snapshots, as it happens"},
     {"rm", rm_main, "Remove sessions, with their processes and files, or snapshots"},
-    {"template", template_main, "Import, save, list and remove templates"},
+    {"template", template_main, "Import, build, save, list and remove templates"},
     {"secret", secret_main, "Set, list and remove secrets, which sandboxes use but never see"},
     {"login", login_main, "Log in with an OAuth provider, and keep the token as a secret"},
     {"key", key_main, "Create, list and revoke the API keys of remote clients"},

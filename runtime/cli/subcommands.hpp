@@ -44,6 +44,7 @@ exit_status import_main(const invocation& call);
 exit_status events_main(const invocation& call);
 
 exit_status template_import_main(const invocation& call);
+exit_status template_build_main(const invocation& call);
 exit_status template_save_main(const invocation& call);
 exit_status template_ls_main(const invocation& call);
 exit_status template_rm_main(const invocation& call);

@@ -31,6 +31,12 @@ class digester {
   sha256_ctx state_{};
 };
 
+inline bool is_digest(std::string_view text) {
+  return text.starts_with(digest_prefix) &&
+         text.size() == digest_prefix.size() + 2 * SHA256_DIGEST_SIZE &&
+         is_hex(text.substr(digest_prefix.size()));
+}
+
 inline std::string digest_of(std::string_view text) {
   digester hash;
   hash.add(text);

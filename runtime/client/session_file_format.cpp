@@ -2,16 +2,13 @@
 
 #include <nettle/base64.h>
 
-#include <nlohmann/json.hpp>
-
 #include "runtime/archive/tree.hpp"
 #include "runtime/archive/writer.hpp"
 #include "runtime/client/digest.hpp"
+#include "runtime/client/json_fields.hpp"
 
 namespace space {
 namespace {
-
-using json = nlohmann::json;
 
 constexpr uint64_t format_version = 1;
 constexpr const char* version_key = "space.format.version";

@@ -5,7 +5,13 @@ namespace space {
 result<pb::Template> import_template(client& node, const std::string& name,
                                      const std::string& source, const pb::Defaults& overrides,
                                      const pb::Startup& startup, const progress& on_progress) {
-  layer_feed feed = SPACE_TRY(open_template_source(source));
+  return import_template(node, name, SPACE_TRY(open_template_source(source)), overrides, startup,
+                         on_progress);
+}
+
+result<pb::Template> import_template(client& node, const std::string& name, layer_feed feed,
+                                     const pb::Defaults& overrides, const pb::Startup& startup,
+                                     const progress& on_progress) {
   feed.request.set_name(name);
   feed.request.mutable_defaults()->MergeFrom(overrides);
   if (!startup.command().empty()) *feed.request.mutable_startup() = startup;

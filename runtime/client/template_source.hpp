@@ -20,6 +20,11 @@ result<pb::Template> import_template(client& node, const std::string& name,
                                      const pb::Startup& startup, const progress& on_progress);
 
 /// The same for layers from anywhere.
+result<pb::Template> import_template(client& node, const std::string& name, layer_feed feed,
+                                     const pb::Defaults& overrides, const pb::Startup& startup,
+                                     const progress& on_progress);
+
+/// The same for a feed whose request is complete.
 result<pb::Template> send_template(client& node, const layer_feed& feed,
                                    const progress& on_progress);
 

@@ -13,6 +13,7 @@ constexpr int max_links = 8;
 }  // namespace
 
 result<archive::source> image_file::read() const {
+  if (fetch) return fetch();
   SPACE_SYS(::lseek(holder->get(), static_cast<off_t>(offset), SEEK_SET), "seek");
   return archive::read_from(holder->get(), size);
 }

@@ -14,6 +14,7 @@ struct image_file {
   std::shared_ptr<os::unique_fd> holder;
   uint64_t offset = 0;
   uint64_t size = 0;
+  std::function<archive::source()> fetch;  // In place of a holder, for a file on another host.
 
   /// Files of one archive share a descriptor, so read one at a time.
   result<archive::source> read() const;

@@ -1,99 +1,116 @@
 #include "runtime/client/template_source_image.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "runtime/client/digest.hpp"
+#include "runtime/client/json_fields.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
 namespace {
 
-using json = nlohmann::json;
-
-constexpr uint64_t max_document_bytes = 16 << 20;
 constexpr size_t max_manifests = 1000;
 
-const json& field(const json& object, const char* name) {
-  static const json absent;
-  const auto found = object.find(name);
-  return found == object.end() ? absent : *found;
-}
+/// A file of an image. Its name may promise a digest.
+struct named_blob {
+  std::string name;
+  image_file file;
 
-std::string text_of(const json& value) { return value.is_string() ? value.get<std::string>() : ""; }
-
-const json::array_t& list_of(const json& value) {
-  static const json::array_t none;
-  return value.is_array() ? value.get_ref<const json::array_t&>() : none;
-}
-
-/// The digest that a blob's name promises, if it does.
-std::string digest_in(std::string_view name) {
-  return name.starts_with(blob_folder) ? concat(digest_prefix, name.substr(blob_folder.size()))
-                                       : "";
-}
-
-result<json> read_document(const image_files& files, const std::string& name) {
-  const image_file file = SPACE_TRY(files.open(name));
-  if (file.size > max_document_bytes) return fail(code::LIMIT, in_quotes(name), " is too large");
-  archive::source input = SPACE_TRY(file.read());
-  const std::string text = SPACE_TRY(archive::peek(input, file.size));
-  if (const std::string digest = digest_in(name); !digest.empty() && digest != digest_of(text)) {
-    return fail(code::INVALID, in_quotes(name), " does not match its digest");
+  std::string digest() const {
+    return name.starts_with(blob_folder) ? concat(digest_prefix, name.substr(blob_folder.size()))
+                                         : "";
   }
-  json document = json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (document.is_discarded()) return fail(code::INVALID, in_quotes(name), " is not valid JSON");
+};
+
+std::string blob_name(const image_descriptor& descriptor) {
+  return concat(blob_folder, descriptor.digest.substr(digest_prefix.size()));
+}
+
+result<named_blob> open_named(const image_files& files, const std::string& name) {
+  return named_blob{name, SPACE_TRY(files.open(name))};
+}
+
+result<json> read_document(const named_blob& blob) {
+  const std::string shown = in_quotes(blob.name);
+  if (blob.file.size > max_document_bytes) return fail(code::LIMIT, shown, " is too large");
+  archive::source input = SPACE_TRY(blob.file.read());
+  // One more, so that it is read to its end.
+  const std::string text = SPACE_TRY(archive::peek(input, blob.file.size + 1));
+  if (const std::string digest = blob.digest(); !digest.empty() && digest != digest_of(text)) {
+    return fail(code::INVALID, shown, " does not match its digest");
+  }
+  json document = parse_json(text);
+  if (document.is_discarded()) return fail(code::INVALID, shown, " is not valid JSON");
   return document;
 }
 
-/// The name of the blob that an OCI descriptor points at, once its size is known to agree.
-result<std::string> blob_name(const image_files& files, const json& descriptor) {
-  const std::string digest = text_of(field(descriptor, "digest"));
-  if (!digest.starts_with(digest_prefix)) {
+result<json> read_document(const image_files& files, const std::string& name) {
+  return read_document(SPACE_TRY(open_named(files, name)));
+}
+
+result<image_descriptor> parse_descriptor(const json& entry, bool is_manifest) {
+  const std::string digest = text_of(field(entry, "digest"));
+  if (!is_digest(digest)) {
     return fail(code::UNSUPPORTED, in_quotes(digest), " is not a SHA-256 digest");
   }
-  std::string name = concat(blob_folder, digest.substr(digest_prefix.size()));
-  const uint64_t size = SPACE_TRY(files.open(name)).size;
-  if (field(descriptor, "size") == size) return name;
-  return fail(code::INVALID, in_quotes(name), " has ", size,
+  const json& size = field(entry, "size");
+  if (!size.is_number_unsigned()) return fail(code::INVALID, digest, " has no stated size");
+  return image_descriptor{digest, size.get<uint64_t>(), is_manifest};
+}
+
+result<image_file> open_described(const image_files& files, const image_descriptor& descriptor) {
+  image_file file = SPACE_TRY(files.open(blob_name(descriptor)));
+  if (file.size == descriptor.size) return file;
+  return fail(code::INVALID, in_quotes(blob_name(descriptor)), " has ", file.size,
               " bytes, which is not its stated size");
 }
 
 /// Gathers the images that could run here.
 class image_finder {
  public:
-  explicit image_finder(const image_files& files) : files_(files) {}
-
-  result<> search_docker_manifest() {
-    const json manifest = SPACE_TRY(read_document(files_, "manifest.json"));
+  result<> search_docker_manifest(const image_files& files) {
+    const json manifest = SPACE_TRY(read_document(files, "manifest.json"));
     for (const json& entry : list_of(manifest)) {
-      std::vector<std::string> layers;
-      for (const json& name : list_of(field(entry, "Layers"))) layers.push_back(text_of(name));
-      SPACE_TRY(consider(text_of(field(entry, "Config")), layers, json()));
+      std::vector<named_blob> layers;
+      for (const json& name : list_of(field(entry, "Layers"))) {
+        layers.push_back(SPACE_TRY(open_named(files, text_of(name))));
+      }
+      const named_blob config = SPACE_TRY(open_named(files, text_of(field(entry, "Config"))));
+      SPACE_TRY(consider(config, layers, json()));
     }
     return {};
   }
 
-  result<> search_oci_index() {
-    std::vector<std::string> queue{"index.json"};
-    for (size_t next = 0; next < queue.size(); ++next) {
-      const json document = SPACE_TRY(read_document(files_, queue[next]));
-      for (const json& descriptor : list_of(field(document, "manifests"))) {
-        const json& platform = field(descriptor, "platform");
+  /// `document` is an index or a manifest.
+  result<> search_oci(json document, const blob_opener& opener, bool takes_first) {
+    const auto open = [&](const json& entry, bool is_manifest) -> result<named_blob> {
+      const image_descriptor descriptor = SPACE_TRY(parse_descriptor(entry, is_manifest));
+      return named_blob{blob_name(descriptor), SPACE_TRY(opener(descriptor))};
+    };
+    std::vector<named_blob> queue;
+    for (size_t next = 0;; ++next) {
+      for (const json& entry : list_of(field(document, "manifests"))) {
+        const json& platform = field(entry, "platform");
         if (!platform.is_null() && !suits(platform)) continue;
-        queue.push_back(SPACE_TRY(blob_name(files_, descriptor)));
+        queue.push_back(SPACE_TRY(open(entry, true)));
         if (queue.size() > max_manifests) return fail(code::LIMIT, "the index is too large");
       }
-      if (!document.contains("layers")) continue;
-      std::vector<std::string> layers;
-      for (const json& descriptor : list_of(field(document, "layers"))) {
-        layers.push_back(SPACE_TRY(blob_name(files_, descriptor)));
+      if (document.contains("layers")) {
+        // Two tools could take one digest for different images.
+        if (document.contains("manifests")) {
+          return fail(code::INVALID, "one document is both an index and a manifest");
+        }
+        std::vector<named_blob> layers;
+        for (const json& entry : list_of(field(document, "layers"))) {
+          layers.push_back(SPACE_TRY(open(entry, false)));
+        }
+        const named_blob config = SPACE_TRY(open(field(document, "config"), false));
+        SPACE_TRY(consider(config, layers, field(document, "annotations")));
       }
-      SPACE_TRY(consider(SPACE_TRY(blob_name(files_, field(document, "config"))), layers,
-                         field(document, "annotations")));
+      if (next == queue.size() || (takes_first && !found_.empty())) return {};
+      document = SPACE_TRY(read_document(queue[next]));
     }
-    return {};
   }
 
   result<image> only_image() {
@@ -130,13 +147,13 @@ class image_finder {
     return false;
   }
 
-  result<> consider(const std::string& config_name, const std::vector<std::string>& layer_names,
+  result<> consider(const named_blob& config_blob, const std::vector<named_blob>& layers,
                     const json& annotations) {
-    const json config = SPACE_TRY(read_document(files_, config_name));
+    const json config = SPACE_TRY(read_document(config_blob));
     if (!config.contains("rootfs") || !suits(config)) return {};
     const json::array_t& diff_ids = list_of(field(field(config, "rootfs"), "diff_ids"));
-    if (diff_ids.size() != layer_names.size()) {
-      return fail(code::INVALID, "the manifest lists ", layer_names.size(),
+    if (diff_ids.size() != layers.size()) {
+      return fail(code::INVALID, "the manifest lists ", layers.size(),
                   " layers, and the configuration ", diff_ids.size());
     }
 
@@ -150,25 +167,25 @@ class image_finder {
     }
     candidate.defaults.set_user(text_of(field(settings, "User")));
     candidate.defaults.set_workdir(text_of(field(settings, "WorkingDir")));
-    for (size_t index = 0; index < layer_names.size(); ++index) {
-      candidate.layers.push_back(SPACE_TRY(open_layer(layer_names[index], diff_ids[index])));
+    for (size_t index = 0; index < layers.size(); ++index) {
+      candidate.layers.push_back(SPACE_TRY(describe_layer(layers[index], diff_ids[index])));
     }
-    found_.insert_or_assign(config_name, std::move(candidate));
+    found_.insert_or_assign(config_blob.name, std::move(candidate));
     return {};
   }
 
-  result<image_layer> open_layer(const std::string& name, const json& diff_id) const {
-    image_layer layer{.file = SPACE_TRY(files_.open(name))};
+  static result<image_layer> describe_layer(const named_blob& blob, const json& diff_id) {
+    const std::string& name = blob.name;
+    image_layer layer{.file = blob.file};
     if (layer.file.size == 0) return fail(code::INVALID, in_quotes(name), " is empty");
     if (text_of(diff_id).empty()) return fail(code::INVALID, in_quotes(name), " has no diff_id");
     layer.description.set_size(layer.file.size);
-    layer.description.set_digest(digest_in(name));
+    layer.description.set_digest(blob.digest());
     layer.description.set_diff_id(text_of(diff_id));
     layer.description.set_whiteouts(true);
     return layer;
   }
 
-  const image_files& files_;
   std::map<std::string, image> found_;  // By configuration: one image may have many tags.
   std::set<std::string> other_platforms_;
 };
@@ -199,9 +216,21 @@ bool holds_image(const image_files& files) {
 
 // Since Docker 25 an archive has both forms, and its index may list platforms that were not saved.
 result<image> read_image(const image_files& files) {
-  image_finder finder(files);
-  SPACE_TRY(has_docker_manifest(files) ? finder.search_docker_manifest()
-                                       : finder.search_oci_index());
+  image_finder finder;
+  if (has_docker_manifest(files)) {
+    SPACE_TRY(finder.search_docker_manifest(files));
+  } else {
+    const blob_opener open = std::bind_front(open_described, std::cref(files));
+    SPACE_TRY(finder.search_oci(SPACE_TRY(read_document(files, "index.json")), open, false));
+  }
+  return finder.only_image();
+}
+
+result<image> read_first_image(std::string_view document, const blob_opener& open) {
+  json parsed = parse_json(document);
+  if (!parsed.is_object()) return fail(code::INVALID, "its manifest is not a JSON object");
+  image_finder finder;
+  SPACE_TRY(finder.search_oci(std::move(parsed), open, true));
   return finder.only_image();
 }
 

@@ -7,7 +7,6 @@
 #include "runtime/archive/decompress.hpp"
 #include "runtime/archive/pack.hpp"
 #include "runtime/archive/reader.hpp"
-#include "runtime/client/template_source_image.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
@@ -49,34 +48,14 @@ result<bool> may_be_image(const std::string& sample) {
 
 /// An image's manifest often comes last, so a pipe or a compressed archive needs a plain copy.
 result<os::unique_fd> spool(archive::source input) {
-  const char* chosen = std::getenv("TMPDIR");
-  const std::string folder = chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
-  std::string name = folder + "/space-image-XXXXXX";
-  os::unique_fd file = SPACE_FD(::mkostemp(name.data(), O_CLOEXEC), "create a file in ", folder);
-  ::unlink(name.c_str());
+  os::unique_fd file = SPACE_TRY(unnamed_file());
   const archive::source plain = SPACE_TRY(archive::decompress(std::move(input)));
   SPACE_TRY(archive::pump(plain, [&](std::string_view data) -> result<> {
     const result<> written = os::write_all(file.get(), data);
-    return written ? written : within(written.error(), "keep a copy in ", folder, " ($TMPDIR)");
+    return written ? written
+                   : within(written.error(), "keep a copy in ", scratch_folder(), " ($TMPDIR)");
   }));
   return file;
-}
-
-result<layer_feed> feed_image(const image_files& files) {
-  image chosen = SPACE_TRY(read_image(files));
-  layer_feed feed;
-  *feed.request.mutable_defaults() = chosen.defaults;
-  for (const image_layer& layer : chosen.layers) {
-    *feed.request.add_layers() = layer.description;
-    feed.total_bytes += layer.file.size;
-  }
-  feed.send = [layers = std::move(chosen.layers)](const archive::sink& output) -> result<> {
-    for (const image_layer& layer : layers) {
-      SPACE_TRY(archive::pump(SPACE_TRY(layer.file.read()), output));
-    }
-    return {};
-  };
-  return feed;
 }
 
 result<os::unique_fd> duplicate(int fd) {
@@ -85,7 +64,7 @@ result<os::unique_fd> duplicate(int fd) {
 
 result<layer_feed> feed_folder(const std::shared_ptr<os::unique_fd>& folder) {
   const image_files files = image_files::in_folder(SPACE_TRY(duplicate(folder->get())));
-  if (holds_image(files)) return feed_image(files);
+  if (holds_image(files)) return feed_image(SPACE_TRY(read_image(files)));
   return feed_tree(0, [folder](const archive::sink& output) {
     return archive::pack(folder->get(), output, {.keep_identity = true});
   });
@@ -100,7 +79,7 @@ result<layer_feed> feed_archive(std::shared_ptr<os::unique_fd> file, uint64_t si
       file = std::make_shared<os::unique_fd>(SPACE_TRY(spool(input)));
     }
     const image_files files = SPACE_TRY(image_files::in_tar(SPACE_TRY(duplicate(file->get()))));
-    if (holds_image(files)) return feed_image(files);
+    if (holds_image(files)) return feed_image(SPACE_TRY(read_image(files)));
     size = SPACE_SYS(::lseek(file->get(), 0, SEEK_END), "seek");
     input = SPACE_TRY(image_file{file, 0, size}.read());
   }
@@ -110,6 +89,35 @@ result<layer_feed> feed_archive(std::shared_ptr<os::unique_fd> file, uint64_t si
 }
 
 }  // namespace
+
+std::string scratch_folder() {
+  const char* chosen = std::getenv("TMPDIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
+}
+
+result<os::unique_fd> unnamed_file() {
+  const std::string folder = scratch_folder();
+  std::string name = folder + "/space-image-XXXXXX";
+  os::unique_fd file = SPACE_FD(::mkostemp(name.data(), O_CLOEXEC), "create a file in ", folder);
+  ::unlink(name.c_str());
+  return file;
+}
+
+layer_feed feed_image(image chosen) {
+  layer_feed feed;
+  *feed.request.mutable_defaults() = chosen.defaults;
+  for (const image_layer& layer : chosen.layers) {
+    *feed.request.add_layers() = layer.description;
+    feed.total_bytes += layer.file.size;
+  }
+  feed.send = [layers = std::move(chosen.layers)](const archive::sink& output) -> result<> {
+    for (const image_layer& layer : layers) {
+      SPACE_TRY(archive::pump(SPACE_TRY(layer.file.read()), output));
+    }
+    return {};
+  };
+  return feed;
+}
 
 layer_feed feed_tree(uint64_t total_bytes, decltype(layer_feed::send) send) {
   layer_feed feed{.total_bytes = total_bytes, .send = std::move(send)};

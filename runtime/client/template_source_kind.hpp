@@ -1,7 +1,7 @@
 // Tells the kinds of template source apart, and makes each a stream of layers.
 #pragma once
 
-#include "runtime/archive/stream.hpp"
+#include "runtime/client/template_source_image.hpp"
 
 namespace space {
 
@@ -14,6 +14,12 @@ struct layer_feed {
 
 /// A root filesystem as one tar stream.
 layer_feed feed_tree(uint64_t total_bytes, decltype(layer_feed::send) send);
+
+layer_feed feed_image(image chosen);
+
+/// $TMPDIR, or /var/tmp: /tmp may be memory, and images are large.
+std::string scratch_folder();
+result<os::unique_fd> unnamed_file();
 
 /// `path` is "-" for stdin. Of a root filesystem tarball, this reads only the start.
 result<layer_feed> open_template_source(const std::string& path);

@@ -56,17 +56,17 @@ bool expect_peer(SSL* session, std::string host) {
          SSL_set_tlsext_host_name(session, host.c_str()) == 1;
 }
 
-failure handshake_failure(SSL* session, int kind, const std::string& host) {
+failure handshake_failure(SSL* session, int kind, const std::string& host,
+                          const tls_advice& advice) {
   const long verdict = ::SSL_get_verify_result(session);
   const std::string problem = first_tls_problem();
   if (verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH) {
-    return fail(code::DENIED, "its certificate is not for the name ", in_quotes(host),
-                ": use a name that it has, or add this one to remote.names in the node's config");
+    return fail(code::DENIED, "its certificate is not for the name ", in_quotes(host), ": ",
+                advice.wrong_name);
   }
   if (verdict != X509_V_OK) {
     return fail(code::DENIED, "its certificate is not trusted (",
-                ::X509_verify_cert_error_string(verdict),
-                "): SPACE_CA_FILE names the certificate of the authority that signed it");
+                ::X509_verify_cert_error_string(verdict), "): ", advice.untrusted);
   }
   if (kind == SSL_ERROR_SSL) return fail(code::PROTOCOL, "the TLS handshake failed: ", problem);
   return fail(code::INTERRUPTED, "the connection was closed during the TLS handshake");
@@ -97,7 +97,8 @@ result<tls_trust> load_trust(const std::string& ca_file) {
 }
 
 result<std::unique_ptr<tls_stream>> tls_stream::open(const tls_trust& trust, int socket,
-                                                     const std::string& host, tcp::deadline until) {
+                                                     const std::string& host, tcp::deadline until,
+                                                     const tls_advice& advice) {
   SSL* session = ::SSL_new(trust.get());
   BIO* transport = session != nullptr ? ::BIO_new(quiet_socket()) : nullptr;
   if (transport == nullptr) {
@@ -114,7 +115,7 @@ result<std::unique_ptr<tls_stream>> tls_stream::open(const tls_trust& trust, int
     if (outcome == 1) return stream;
     const int kind = ::SSL_get_error(session, outcome);
     if (kind != SSL_ERROR_WANT_READ && kind != SSL_ERROR_WANT_WRITE) {
-      return handshake_failure(session, kind, host);
+      return handshake_failure(session, kind, host, advice);
     }
     SPACE_TRY(tcp::await(socket, kind == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT, until));
   }
@@ -140,9 +141,7 @@ result<std::optional<frame>> tls_stream::receive(multiplexer& frames) {
     }
     const int kind = ::SSL_get_error(session_, 0);
     if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE) return std::nullopt;
-    ::SSL_set_quiet_shutdown(session_, 1);
-    return fail(code::INTERRUPTED, "the connection was closed",
-                kind == SSL_ERROR_SSL ? ": " + first_tls_problem() : "");
+    return closed(kind);
   }
 }
 
@@ -162,6 +161,38 @@ void tls_stream::flush(multiplexer& frames) {
     queue.written(record_.size());  // After any other failure too, which `receive` then reports.
     record_.clear();
   }
+}
+
+result<size_t> tls_stream::read_some(std::span<char> room, tcp::deadline until) {
+  for (size_t count = 0;;) {
+    ::ERR_clear_error();
+    if (::SSL_read_ex(session_, room.data(), room.size(), &count) == 1) return count;
+    if (::SSL_get_error(session_, 0) == SSL_ERROR_ZERO_RETURN) return 0;
+    SPACE_TRY(await_socket(until));
+  }
+}
+
+result<> tls_stream::write_all(std::string_view data, tcp::deadline until) {
+  for (size_t count = 0;;) {
+    ::ERR_clear_error();
+    if (::SSL_write_ex(session_, data.data(), data.size(), &count) == 1) return {};
+    SPACE_TRY(await_socket(until));
+  }
+}
+
+result<> tls_stream::await_socket(tcp::deadline until) {
+  const int kind = ::SSL_get_error(session_, 0);
+  if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE) {
+    return tcp::await(::SSL_get_fd(session_), kind == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT,
+                      until);
+  }
+  return closed(kind);
+}
+
+failure tls_stream::closed(int kind) {
+  ::SSL_set_quiet_shutdown(session_, 1);
+  return fail(code::INTERRUPTED, "the connection was closed",
+              kind == SSL_ERROR_SSL ? ": " + first_tls_problem() : "");
 }
 
 }  // namespace space

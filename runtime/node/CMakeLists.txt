@@ -3,6 +3,7 @@ find_package(tomlplusplus REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../backends/*.cpp ../launcher/*.cpp ../storage/*.cpp
      ../store/*.cpp ../egress/*.cpp ../secrets/*.cpp ../audit/*.cpp ../remote/*.cpp)
+list(FILTER sources EXCLUDE REGEX ${web_pattern})
 add_library(space_node STATIC ${sources})
 # space-machine needs it, and none of the libraries that its neighbours would bring.
 set_source_files_properties(log.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -21,6 +22,6 @@ set_source_files_properties(
 
 target_link_libraries(
   space_node
-  PUBLIC space_os space_templates space_changes
+  PUBLIC space_os space_web space_templates space_changes
   PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus prometheus-cpp-pull prometheus-cpp-core sqlite3
           seccomp btrfsutil ssl crypto systemd curl z zstd nftnl mnl)

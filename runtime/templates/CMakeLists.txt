@@ -1,1 +1,1 @@
-space_library(space_templates . space_decompressors crypto)
+space_library(space_templates . space_decompressors space_web crypto)

@@ -158,7 +158,7 @@ result<imported> unpack_template(const pb::ImportTemplate& request, int input_fd
 
   sha256 identity;  // Also before any file exists: OpenSSL reads its configuration on first use.
   // So that importing again does not give back the files of a version that added less to them.
-  add_field(identity, "format", "2");
+  add_field(identity, "format", "3");
   for (const std::string& setting : request.defaults().env()) add_field(identity, "env", setting);
   add_field(identity, "workdir", request.defaults().workdir());
   add_field(identity, "user", request.defaults().user());

@@ -4,6 +4,7 @@
 
 #include "messages/trust_contract.hpp"
 #include "runtime/archive/writer.hpp"
+#include "runtime/egress/encodings.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 #include "runtime/templates/trust_formats.hpp"
@@ -42,6 +43,13 @@ constexpr std::array derived_folders{
     "etc/ca-certificates/extracted/cadir", "var/lib/ca-certificates/pem",
     "var/lib/ca-certificates/openssl"};
 
+/// Unlike an NSS database, a policy holds for every user and profile, and for a browser that is
+/// installed later.
+constexpr std::array browser_policies{
+    "etc/chromium/policies/managed/space-sandbox.json",
+    "etc/opt/chrome/policies/managed/space-sandbox.json",
+    "etc/opt/chrome_for_testing/policies/managed/space-sandbox.json"};
+
 /// Changes files where they are, and collects what is new as one more layer.
 class installer {
  public:
@@ -66,6 +74,9 @@ class installer {
       // A Java that Debian installs later takes each *.pem that links to an anchor.
       SPACE_TRY(add_link(concat(folder, "/space-sandbox.pem"), anchor));
     }
+    const std::string policy =
+        concat(R"({"CACertificates": [")", egress::to_base64(authority.front()), "\"]}\n");
+    for (const char* path : browser_policies) SPACE_TRY(add_file(path, policy));
     SPACE_TRY(extend_java_stores(authority.front()));
     SPACE_TRY(out_.finish());
     return std::move(layer_);

@@ -1,6 +1,8 @@
 """Every template trusts its node's authority, and no other node's."""
 
+import base64
 import hashlib
+import json
 import shutil
 import ssl
 import subprocess
@@ -35,6 +37,12 @@ def test_the_authority_is_there_from_the_start_and_settings_win(space, session):
     options = ["-e", "SSL_CERT_FILE=/its-own", "own", "-"]
     space("template", "import", *options, stdin=images.busybox()).text()
     assert space.sh("echo $SSL_CERT_FILE", "--template", "own").text() == "/its-own"
+
+
+def test_chromium_has_a_policy_that_names_it(session):
+    policy = session.sh("cat /etc/chromium/policies/managed/*.json", "-u", "nobody").text()
+    (trusted,) = json.loads(policy)["CACertificates"]
+    assert base64.b64decode(trusted) == ssl.PEM_cert_to_DER_cert(session.read(AUTHORITY))
 
 
 def test_debian_keeps_it_when_the_owner_adds_a_root(debian, authority):

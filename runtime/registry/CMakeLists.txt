@@ -1,0 +1,1 @@
+space_library(space_registry . space_client space_web)

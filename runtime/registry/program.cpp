@@ -1,0 +1,48 @@
+#include "runtime/registry/program.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "runtime/os/text.hpp"
+
+namespace space::registry {
+
+result<int> run_program(std::vector<std::string> words, const standard_fds& fds) {
+  std::vector<char*> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string& word : words) argv.push_back(word.data());
+  argv.push_back(nullptr);
+
+  posix_spawn_file_actions_t files;
+  ::posix_spawn_file_actions_init(&files);
+  int target = 0;
+  for (const int fd : {fds.input, fds.output, fds.errors}) {
+    if (fd == nowhere) {
+      ::posix_spawn_file_actions_addopen(&files, target++, "/dev/null", O_RDWR, 0);
+    } else {
+      ::posix_spawn_file_actions_adddup2(&files, fd, target++);
+    }
+  }
+  posix_spawnattr_t settings;
+  ::posix_spawnattr_init(&settings);
+  sigset_t ignored_here;
+  ::sigemptyset(&ignored_here);
+  ::sigaddset(&ignored_here, SIGPIPE);
+  ::posix_spawnattr_setsigdefault(&settings, &ignored_here);
+  ::posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSIGDEF);
+  pid_t child = 0;
+  const int problem = ::posix_spawnp(&child, argv[0], &files, &settings, argv.data(), environ);
+  ::posix_spawnattr_destroy(&settings);
+  ::posix_spawn_file_actions_destroy(&files);
+  if (problem == ENOENT) return fail(code::NOT_FOUND, in_quotes(words[0]), " is not on PATH");
+  if (problem != 0) return failure(os::system_error(problem, "run " + in_quotes(words[0])));
+
+  int status = 0;
+  SPACE_SYS(::waitpid(child, &status, 0), "wait for ", words[0]);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+}  // namespace space::registry
