@@ -33,6 +33,8 @@ result<> connections_row(testbed& bed);
 
 result<> remote_row(testbed& bed);
 
+result<> image_row(testbed& bed);
+
 result<> microvm_row(testbed& bed);
 result<> docker_row(testbed& bed);
 

@@ -154,6 +154,15 @@ result<> test_node::wait_for_clean_up() const {
   return wait_until("btrfs has cleaned up", [&pool] { return cleaner_is_done(pool.get()); });
 }
 
+result<> test_node::wait_for_templates(size_t count) const {
+  const os::unique_fd folder =
+      SPACE_TRY(os::open_at(SPACE_TRY(open_pool()).get(), "templates", O_DIRECTORY));
+  return wait_until("removed templates have gone", [&]() -> result<bool> {
+    return SPACE_TRY(os::list_folder(folder.get())).size() <= count &&
+           SPACE_TRY(cleaner_is_done(folder.get()));
+  });
+}
+
 result<> test_node::remove_everything() const {
   client api = SPACE_TRY(connect());
   const pb::SessionList all = SPACE_TRY(api.list());

@@ -38,6 +38,9 @@ class test_node {
   /// up after the others.
   result<> wait_for_clean_up() const;
 
+  /// The same for templates, until `count` are left.
+  result<> wait_for_templates(size_t count) const;
+
   result<std::string> pool_path() const;
 
   /// What the pool holds, data and metadata, once all of it is written.
