@@ -44,6 +44,24 @@ servers_path() {
   echo "$nginx/usr/sbin:$fcgiwrap/usr/sbin:$postgresql/usr/lib/postgresql/15/bin"
 }
 
+# For PATH.
+registry_folder() {
+  local folder
+  folder=$(cached docker-registry unpack_package docker-registry)
+  echo "$folder/usr/bin"
+}
+
+make_browser_environment() {
+  make_environment "$1" "$3"
+  "$3/bin/python" -m pip install --quiet --requirement "$2"
+}
+
+# As clients_environment, with Playwright.
+browser_environment() {
+  local lists=("$repository"/tests/{clients/requirements,conformance/browser-requirements}.txt)
+  cached "playwright-$(digest_of "${lists[@]}")" make_browser_environment "${lists[@]}"
+}
+
 promtool_folder() {
   local folder
   folder=$(cached prometheus unpack_package prometheus)

@@ -28,6 +28,7 @@ def pytest_addoption(parser):
     parser.addoption("--user", type=int, default=0, help="start spaced as this uid: Docker only")
     parser.addoption("--rootfs", type=Path, help="a tarball from `make-template default`")
     parser.addoption("--dev-rootfs", type=Path, help="a tarball from this folder's recipe")
+    parser.addoption("--browser-rootfs", type=Path, help="a tarball from `make-template browser`")
     parser.addoption("--agent", type=Path, help="an npm prefix with Claude Code in it")
     parser.addoption("--guest-kernel", type=Path, help="an unpacked kernel for the microVMs")
     parser.addoption("--kvm", action="store_true", help="/dev/kvm works, so do not emulate")
@@ -177,7 +178,23 @@ def dev(dev_node, request):
         yield node.space
 
 
-def _lend(shared_node, request):
+@pytest.fixture(scope="session")
+def browser_node(running_node, pytestconfig):
+    tarball = pytestconfig.option.browser_rootfs or pytest.skip("needs --browser-rootfs")
+    with running_node({}) as node:
+        importing = node.space.start("template", "import", "browser", tarball.resolve())
+        _, complaint = importing.communicate()  # A gigabyte may outlast the usual patience.
+        assert importing.returncode == 0, complaint
+        yield node
+
+
+@pytest.fixture
+def browser(browser_node, request):
+    """A node that has the template `browser` too."""
+    yield from _lend(browser_node, request, kept={"default", "browser"})
+
+
+def _lend(shared_node, request, kept=("default",)):
     request.node.stash.setdefault(NODES, []).append(shared_node)
     yield shared_node
     survived = shared_node.is_running()
@@ -185,7 +202,7 @@ def _lend(shared_node, request):
         shared_node.start()
     shared_node.remove_sessions()
     shared_node.remove_secrets()
-    for name in shared_node.space.template_names() - {"default"}:
+    for name in shared_node.space.template_names() - set(kept):
         shared_node.space("template", "rm", name).text()
     assert survived, "spaced died"
 
