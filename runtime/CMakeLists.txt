@@ -12,6 +12,7 @@ add_subdirectory(templates)
 add_subdirectory(client)
 add_subdirectory(registry)
 add_subdirectory(cli)
+add_subdirectory(mcp)
 
 # spaced's own.
 add_subdirectory(changes)

@@ -11,4 +11,8 @@ enum class copy_direction { in, out };
 result<> copy_with_progress(client& node, const std::string& session, copy_direction direction,
                             const copy_paths& paths, copy_options options, copy_mode mode);
 
+/// Returns the id of a session that has all its files, or leaves no session.
+result<std::string> create_with_files(client& node, pb::CreateSession request,
+                                      const std::vector<copy_paths>& copies);
+
 }  // namespace space::cli

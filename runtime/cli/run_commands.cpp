@@ -18,38 +18,6 @@ struct run_plan {
   bool force = false;
 };
 
-/// What `diff` compares with from now on, so that the copied files do not count as changes.
-result<> mark_start(client& node, const std::string& id) {
-  pb::TakeSnapshot request;
-  request.set_session(id);
-  request.set_kind(pb::Snapshot::START);
-  request.set_files_only(true);
-  SPACE_TRY(for_option("--copy", node.snapshot(request)));
-  return {};
-}
-
-/// Returns the id of a session that has all its files, or leaves no session.
-result<std::string> create_with_files(client& node, pb::CreateSession request,
-                                      const std::vector<copy_paths>& copies) {
-  // Should we be killed halfway through a copy, nobody knows the id: it must not stay for good.
-  const bool keep_once_copied = request.lifetime() == pb::UNTIL_REMOVED && !copies.empty();
-  if (keep_once_copied) request.set_lifetime(pb::UNTIL_KEPT);
-  const std::string id = SPACE_TRY(node.create(request)).id();
-  auto fill = [&]() -> result<std::string> {
-    for (const copy_paths& paths : copies) {
-      SPACE_TRY(
-          for_option("--copy", copy_with_progress(node, id, copy_direction::in, paths,
-                                                  {.leave_out_secrets = true}, copy_mode::exact)));
-    }
-    if (!copies.empty() && request.lifetime() != pb::WITH_CLIENT) SPACE_TRY(mark_start(node, id));
-    if (keep_once_copied) SPACE_TRY(node.keep(id));
-    return id;
-  };
-  result<std::string> filled = fill();
-  if (!filled) std::ignore = node.remove(id);
-  return filled;
-}
-
 pb::Lifetime lifetime_of(const run_plan& plan) {
   if (plan.keep) return pb::UNTIL_REMOVED;
   if (plan.command.has_terminal() || !plan.copies_out.empty()) return pb::A_DAY_AFTER_CLIENT;

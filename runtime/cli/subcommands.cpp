@@ -82,6 +82,7 @@ constexpr auto subcommands = std::to_array<subcommand>({
     {"kill", kill_main, "Signal a process and all its descendants"},
     {"cp", cp_main, "Copy files into or out of a session"},
     {"port", port_main, "Forward a local port to a server in a session"},
+    {"mcp", mcp_main, "Give an agent a sandbox, as a Model Context Protocol server on stdio"},
     {"allow", allow_main, "Let a session reach more"},
     {"revoke", revoke_main, "Take back what a session was allowed, and end those connections"},
     {"audit", audit_main, "Print a session's audit log, or verify the logs"},

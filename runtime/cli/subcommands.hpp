@@ -54,6 +54,8 @@ exit_status revoke_main(const invocation& call);
 
 exit_status port_main(const invocation& call);
 
+exit_status mcp_main(const invocation& call);  // In runtime/mcp.
+
 exit_status secret_set_main(const invocation& call);
 exit_status secret_ls_main(const invocation& call);
 exit_status secret_rm_main(const invocation& call);

@@ -74,8 +74,9 @@ result<> client::remove(const std::string& session) {
   return {};
 }
 
-result<> client::keep(const std::string& session) {
+result<> client::keep(const std::string& session, uint64_t ttl_ms) {
   pb::Request request;
+  request.mutable_keep_session()->set_ttl_ms(ttl_ms);
   request.mutable_keep_session()->set_session(session);
   SPACE_TRY(call(std::move(request)));
   connection_->held_sessions.erase(session);

@@ -30,7 +30,9 @@ class client {
   result<pb::SessionList> list(const pb::ListSessions& request = {});
   result<pb::Session> inspect(const std::string& session);
   result<> remove(const std::string& session);
-  result<> keep(const std::string& session);
+
+  /// With `ttl_ms`, for that long from now.
+  result<> keep(const std::string& session, uint64_t ttl_ms = 0);
 
   result<pb::Session> change_state(const pb::ChangeState& request);
   result<pb::Snapshot> snapshot(const pb::TakeSnapshot& request);
