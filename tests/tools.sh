@@ -108,3 +108,11 @@ clients_environment() {
   local requirements=$repository/tests/clients/requirements.txt
   cached "clients-$(digest_of "$requirements")" make_environment "$requirements"
 }
+
+# messages/python, as pip installs it. The folder goes on that environment's PYTHONPATH.
+python_client_folder() {
+  local python package=$repository/messages/python key
+  python=$(clients_environment)/bin/python
+  key=$(digest_of "$package"/../{api,audit}.proto "$package"/*.{py,toml} "$package"/*/*.py)
+  cached "python-client-$key" "$python" -m pip install --quiet --no-deps "$package" --target
+}
