@@ -51,6 +51,8 @@ if(SPACE_TESTS)
   add_subdirectory(bench)
 endif()
 
+include(config/packaging/install.cmake)
+
 # Reading these headers would be half the work of compiling most files.
 target_precompile_headers(
   space_messages PRIVATE <algorithm> <array> <chrono> <deque> <filesystem> <functional> <map>

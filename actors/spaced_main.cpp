@@ -31,7 +31,7 @@ namespace {
 constexpr const char* default_config = "/etc/space/spaced.toml";
 
 constexpr std::string_view usage =
-    R"(Usage: spaced [--state-dir DIR] [--config FILE] [--stop-machines]
+    R"(Usage: spaced [--state-dir DIR] [--config FILE] [--cgroup PATH] [--stop-machines]
 
 Hosts sandboxes. Runs in the foreground, and logs JSON to stderr.
 It starts as root, or else has only the Docker backend.
@@ -39,6 +39,7 @@ Sessions keep running when it stops, and the next start adopts them.
 
   --state-dir DIR   sessions, templates and the socket space.sock (default /var/lib/space)
   --config FILE     settings (default /etc/space/spaced.toml, if there is one)
+  --cgroup PATH     where sandboxes live, unless native.cgroup says (default: its own cgroup)
   --stop-machines   instead, have each microVM write out its files, end it, and exit.
                     For the host's shutdown, once spaced has stopped.
   --version, --help
@@ -47,13 +48,15 @@ Sessions keep running when it stops, and the next start adopts them.
 struct arguments {
   std::string state_dir = "/var/lib/space";
   std::string config_file;
+  std::string cgroup;
   std::string_view only_print;
   bool stops_machines = false;
 };
 
 result<arguments> parse_arguments(int count, char** values) {
-  constexpr std::array<option, 6> options{{{"state-dir", required_argument, nullptr, 's'},
+  constexpr std::array<option, 7> options{{{"state-dir", required_argument, nullptr, 's'},
                                            {"config", required_argument, nullptr, 'c'},
+                                           {"cgroup", required_argument, nullptr, 'g'},
                                            {"stop-machines", no_argument, nullptr, 'm'},
                                            {"version", no_argument, nullptr, 'v'},
                                            {"help", no_argument, nullptr, 'h'}}};
@@ -62,6 +65,7 @@ result<arguments> parse_arguments(int count, char** values) {
        (found = ::getopt_long(count, values, ":h", options.data(), nullptr)) != -1;) {
     if (found == 's') given.state_dir = optarg;
     if (found == 'c') given.config_file = optarg;
+    if (found == 'g') given.cgroup = optarg;
     if (found == 'm') given.stops_machines = true;
     if (found == 'v') given.only_print = "spaced " SPACE_VERSION "\n";
     if (found == 'h') given.only_print = usage;
@@ -164,6 +168,7 @@ result<> run_actors(services& host, const access_list& access, doors& open) {
 
 result<> run(const arguments& given) {
   config settings = SPACE_TRY(load_config(given.config_file));
+  if (settings.cgroup.empty()) settings.cgroup = given.cgroup;
   SPACE_TRY(log::set_level(settings.log_level));
   SPACE_TRY(node_backends::check_user(settings));
   SPACE_TRY(start_clean());

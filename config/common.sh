@@ -43,9 +43,39 @@ build() {
     cmake --build "$build_dir" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$jobs}" ${1:+--target} "$@"
 }
 
+# install_build OPTION...: those of `cmake --install`, which leaves its list in the build folder.
+install_build() {
+  cmake --install "$build_dir" "$@" >/dev/null
+  chown --reference="$build_dir" "$build_dir"/install_manifest*.txt
+}
+
+# await_spaced COMMAND...: fails once that command, which says whether it still runs, does.
+await_spaced() {
+  local tries
+  for ((tries = 0; tries < 1500; tries++)); do
+    sleep 0.2
+    "$@" || break
+    ! space ls &>/dev/null || return 0
+  done
+  return 1
+}
+
+has_default_template() { [[ $(space template ls) == *$'\ndefault '* ]]; }
+
+# packages_in GROUP: one a line.
+packages_in() {
+  awk -v group="$1" '$1 == group { for (i = 2; i <= NF; i++) print $i }' "$repository/config/packages"
+}
+
 # A new machine has no package lists, and an old one's name versions that are gone.
 update_package_lists() {
   apt-get -qq update || say "some apt sources failed; going on with the others"
+}
+
+host_mirror() {
+  # shellcheck disable=SC2016 # apt expands it.
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Created-By: Packages' |
+    grep -m 1 -E '/debian/?$'
 }
 
 # Unpacking a package, unlike installing it, starts no service and changes no boot loader.

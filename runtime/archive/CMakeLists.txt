@@ -1,5 +1,6 @@
-# The shared libarchive would bring XML and ICU into every microVM.
-space_library(space_archive . space_os -l:libarchive.a)
+# The shared libarchive would bring XML and ICU into every microVM. Others' programs get that one.
+space_library(space_archive . space_os $<BUILD_INTERFACE:-l:libarchive.a>
+              $<INSTALL_INTERFACE:archive>)
 
 # Only those that compress or decompress link these. space-guest does not, since liblzma would add a
 # constructor to each of its starts.
