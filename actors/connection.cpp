@@ -9,6 +9,7 @@ namespace {
 const char* operation_of(const pb::Request& request) {
   const pb::GuestRequest& call = request.session_call().request();
   if (call.exec().transfer().direction() == pb::Transfer::CONNECT) return "port";
+  if (call.exec().transfer().direction() == pb::Transfer::FILES) return "files";
   if (call.has_exec()) return call.exec().has_transfer() ? "copy" : "exec";
   if (call.has_attach()) return "attach";
   if (call.has_list_processes()) return "ps";

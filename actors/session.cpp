@@ -43,7 +43,7 @@ session::interface::behavior_type session::behavior() {
       on_stop_actor(),
       [this](const pb::InspectSession&) { return respond(inspect()); },
       [this](const pb::RemoveSession&) { return respond(in_turn(remove())); },
-      [this](const pb::KeepSession&) { return respond(in_turn(keep())); },
+      [this](const pb::KeepSession& request) { return respond(in_turn(keep(request.ttl_ms()))); },
       [this](const pb::ChangeState& request) { return respond(in_turn(change_state(request))); },
       [this](const pb::TakeSnapshot& request) { return respond(in_turn(take_snapshot(request))); },
       [this](const pb::Rollback& request) { return respond(in_turn(roll_back(request))); },

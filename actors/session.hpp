@@ -89,7 +89,9 @@ class session : public actor_state {
   task<> set_expiry(int64_t unix_ms);
   task<> lose_client();
   void watch_expiry();
-  task<pb::Done> keep();
+  task<> expire();
+  task<> set_ttl(pb::Session changed, int64_t unix_ms);
+  task<pb::Done> keep(uint64_t ttl_ms);
   task<> end(std::string why);
   task<pb::Done> remove();
 

@@ -1,5 +1,6 @@
 // How long a session lives: with its client, until its time is up, or until it is removed.
 #include "actors/session.hpp"
+#include "runtime/node/session_rules.hpp"
 
 namespace space {
 namespace {
@@ -51,21 +52,51 @@ task<> session::lose_client() {
 void session::watch_expiry() {
   if (info().expires_unix_ms() == 0) return;
   const std::chrono::milliseconds left(info().expires_unix_ms() - unix_ms_now());
-  if (left <= 0ms) return detach(in_turn(end("its time to live has passed")));
+  if (left <= 0ms) return detach(in_turn(expire()));
   expiry_timer_.set(
       std::chrono::steady_clock::now() + std::min<std::chrono::milliseconds>(left, 1min),
       inside([this] { watch_expiry(); }));
 }
 
-task<pb::Done> session::keep() {
+task<> session::expire() {
+  // It may have been given more time while this waited for its turn.
+  if (info().expires_unix_ms() == 0 || info().expires_unix_ms() > unix_ms_now()) {
+    watch_expiry();
+    co_return {};
+  }
+  if (!info().suspends_at_expiry()) co_return co_await end("its time to live has passed");
+  SPACE_CO_CHECK(co_await adopt());
+  if (sandbox_) {
+    const result<> suspended = co_await suspend_sandbox(false);
+    // Processes that cannot be saved are frozen, which loses nothing either.
+    if (!suspended && info().state() == pb::RUNNING) {
+      SPACE_CO_CHECK(co_await set_paused(true));
+    }
+  }
+  co_return co_await set_ttl(info(), 0);
+}
+
+task<> session::set_ttl(pb::Session changed, int64_t unix_ms) {
+  const int64_t before = record_.ttl_unix_ms();
+  record_.set_ttl_unix_ms(unix_ms);
+  changed.set_expires_unix_ms(unix_ms);
+  const result<> saved = co_await save(changed, std::string());
+  if (!saved) record_.set_ttl_unix_ms(before);
+  host.flush_store_soon();
+  watch_expiry();
+  co_return saved;
+}
+
+task<pb::Done> session::keep(uint64_t ttl_ms) {
+  if (ttl_ms > longest_ms) co_return fail(code::INVALID, "the ttl is too long");
   if (info().lifetime() == pb::WITH_CLIENT) {
     co_return fail(code::WRONG_STATE, "a session that ends with its client has no durable files");
   }
   pb::Session changed = info();
   changed.set_lifetime(pb::UNTIL_REMOVED);
-  changed.set_expires_unix_ms(record_.ttl_unix_ms());
-  SPACE_CO_CHECK(co_await save(changed, std::string()));
-  host.flush_store_soon();
+  const int64_t due =
+      ttl_ms > 0 ? unix_ms_now() + static_cast<int64_t>(ttl_ms) : record_.ttl_unix_ms();
+  SPACE_CO_CHECK(co_await set_ttl(changed, due));
   unwatch(std::exchange(holder_, nullptr));
   co_return pb::Done();
 }

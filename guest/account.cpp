@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 
 #include "runtime/os/files.hpp"
@@ -76,6 +77,30 @@ result<account> find_account(std::string_view user_and_group) {
   }
   found.groups.push_back(found.gid);
   return found;
+}
+
+result<> make_folders(const std::string& path, const account& owner) {
+  std::filesystem::path prefix;
+  for (const auto& part : std::filesystem::path(path)) {
+    prefix /= part;
+    if (::mkdir(prefix.c_str(), 0755) == 0) {
+      std::ignore = ::lchown(prefix.c_str(), owner.uid, owner.gid);
+    } else if (errno != EEXIST) {
+      return os::fail_errno("create ", prefix.string());
+    }
+  }
+  return {};
+}
+
+id_names id_names::read() {
+  id_names names;
+  const file users = open_table("/etc/passwd");
+  while (const passwd* entry = users ? ::fgetpwent(users.get()) : nullptr)
+    names.users_.emplace(entry->pw_uid, entry->pw_name);
+  const file groups = open_table("/etc/group");
+  while (const group* entry = groups ? ::fgetgrent(groups.get()) : nullptr)
+    names.groups_.emplace(entry->gr_gid, entry->gr_name);
+  return names;
 }
 
 }  // namespace space::guest

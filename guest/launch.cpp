@@ -59,26 +59,16 @@ result<os::unique_fd> open_workdir(const std::string& path) {
   return os::open_at(AT_FDCWD, path, O_PATH | O_DIRECTORY, 0, RESOLVE_NO_MAGICLINKS);
 }
 
-void make_workdir(const std::filesystem::path& path, const account& owner) {
-  std::filesystem::path prefix;
-  for (const auto& part : path) {
-    prefix /= part;
-    if (::mkdir(prefix.c_str(), 0755) == 0) {
-      std::ignore = ::lchown(prefix.c_str(), owner.uid, owner.gid);
-    }
-  }
-}
-
 result<> choose_workdir(const pb::Exec& request, launch_plan& plan) {
   const auto of_session = std::filesystem::path("/") / request.session_defaults().workdir();
   const std::string& asked = request.settings().workdir();
-  plan.workdir_name = asked.empty() ? of_session : of_session / asked;
+  plan.workdir_name = asked.empty() ? of_session : of_session / plan.user.with_home(asked);
   auto opened = open_workdir(plan.workdir_name);
   if (!opened && opened.error().system_error == ENOENT) {
-    make_workdir(of_session, plan.user);
+    std::ignore = make_folders(of_session, plan.user);
     opened = open_workdir(plan.workdir_name);
   }
-  if (!opened && request.has_transfer()) opened = open_workdir("/");
+  if (!opened && (request.has_transfer() || asked == "~")) opened = open_workdir("/");
   if (!opened) {
     return failure(os::system_error(opened.error().system_error,
                                     "the working directory " + in_quotes(plan.workdir_name)));
@@ -104,6 +94,8 @@ result<std::string> role_for(const pb::Transfer& transfer) {
       return "download";
     case pb::Transfer::CONNECT:
       return "connect";
+    case pb::Transfer::FILES:
+      return "files";
     default:
       return fail(code::UNSUPPORTED, "this sandbox does not know that kind of transfer");
   }

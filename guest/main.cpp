@@ -102,7 +102,7 @@ int main(int count, char** values) {
   ::mallopt(M_TRIM_THRESHOLD, 4 * stream_window);
   const std::span<char* const> arguments(values + 1, count - 1);
   const std::string_view role = arguments.empty() ? "" : arguments[0];
-  if (role == "upload" || role == "download" || role == "connect")
+  if (role == "upload" || role == "download" || role == "connect" || role == "files")
     return guest::transfer_main(arguments);
   if (role == "show-root" && ::getpid() == 1) return guest::show_root() ? 0 : 1;
   if (role == "shepherd") guest::shepherd_main();

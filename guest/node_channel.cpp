@@ -1,6 +1,7 @@
 #include "guest/node_channel.hpp"
 
 #include <csignal>
+#include <ranges>
 
 #include "messages/guest_contract.hpp"
 
@@ -150,9 +151,15 @@ void node_channel::deliver(const stream& target, frame arrived) {
   give_credit();
 }
 
-void node_channel::let_go(const stream& ending, bool may_return) const {
+void node_channel::let_go(const stream& ending, bool may_return) {
   if (ending.wants != purpose::control) return;
   if (may_return) return ending.command->expect_reader_back();
+  // The client from which it took over is in charge again.
+  for (auto& [id, other] : std::views::reverse(streams_)) {
+    if (&other == &ending || other.command != ending.command || !other.gives_input) continue;
+    other.wants = purpose::control;
+    return;
+  }
   ending.command->release();
 }
 

@@ -39,7 +39,7 @@ class node_channel {
   result<> kill(uint32_t id, const pb::Kill& request);
   void deliver(const stream& target, frame arrived);
   void offer_connections() { network_.offer_connections(*link_, offers_); }
-  void let_go(const stream& ending, bool may_return) const;
+  void let_go(const stream& ending, bool may_return);
 
   /// The reply, once there is no more to send before it.
   std::optional<pb::Reply> send_news(uint32_t id, stream& target);

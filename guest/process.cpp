@@ -29,7 +29,8 @@ process::process(uint64_t id, pb::Exec request, shepherd_pool& shepherds)
   info_.set_id(id);
   info_.set_started_unix_ms(unix_ms_now());
   info_.set_terminal(request.has_terminal());
-  size_t room = max_listed_argv_bytes;
+  info_.set_tag(request.tag().substr(0, max_listed_argv_bytes));
+  size_t room = max_listed_argv_bytes - info_.tag().size();
   for (const std::string& argument : request.argv()) {
     info_.add_argv(argument.substr(0, room));
     if (argument.size() + 1 >= room) break;
@@ -91,6 +92,8 @@ void process::on_report(const shepherd_report& report) {
   switch (report.what) {
     case forked:
       info_.set_pid(report.pid);
+      // Only a detached command is reported as running.
+      if (!request_ || !request_->detach()) has_started_ = true;
       request_.reset();
       io.release_child_ends();
       for (const int signal : std::exchange(early_signals_, {})) signal_group(signal);

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "guest/file_operations.hpp"
 #include "guest/port_relay.hpp"
 #include "runtime/archive/pack.hpp"
 #include "runtime/archive/placement.hpp"
@@ -85,7 +86,10 @@ result<> transfer(const std::vector<std::string>& words) {
 }  // namespace
 
 int transfer_main(std::span<char* const> arguments) {
-  const result<> outcome = transfer({arguments.begin(), arguments.end()});
+  const std::vector<std::string> words(arguments.begin(), arguments.end());
+  if (const auto owner = session_user(); owner && words[0] == "files")
+    return operate_on_files(std::span(words).subspan(1), *owner);
+  const result<> outcome = transfer(words);
   if (outcome) return 0;
   const error& cause = outcome.error();
   say(cause.system_error == ELOOP ? cause.message + ", or a magic link under /proc"

@@ -1,8 +1,6 @@
 #include "runtime/changes/change_list.hpp"
 
-#include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-
+#include "messages/delimited.hpp"
 #include "runtime/changes/contents.hpp"
 
 namespace space::changes {
@@ -14,17 +12,6 @@ result<bool> are_same(const archive::tree_entry& before, const archive::tree_ent
   };
   if (attributes(before.status) != attributes(after.status)) return false;
   return have_same_contents(before, after);
-}
-
-std::string with_length(const pb::Change& change) {
-  std::string encoded;
-  {
-    google::protobuf::io::StringOutputStream text(&encoded);
-    google::protobuf::io::CodedOutputStream out(&text);
-    out.WriteVarint64(change.ByteSizeLong());
-    change.SerializeWithCachedSizes(&out);
-  }
-  return encoded;
 }
 
 }  // namespace

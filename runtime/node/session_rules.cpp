@@ -129,6 +129,8 @@ result<> check_command(const pb::Exec& request) {
   }
   if (request.timeout_ms() > longest_ms) return fail(code::INVALID, "the timeout is too long");
   if (request.token().size() > max_name_bytes) return fail(code::INVALID, "the token is too long");
+  if (request.tag().size() > max_tag_bytes)
+    return fail(code::LIMIT, "the tag is longer than ", max_tag_bytes, " bytes");
   return check_defaults(request.settings());
 }
 
@@ -159,6 +161,7 @@ result<pb::Session> plan_session(const pb::CreateSession& request, const pb::Tem
   session.set_auto_memory(request.limits().memory_bytes() == 0);
   *session.mutable_defaults() = layered(base.defaults(), request.defaults());
   session.set_lifetime(request.lifetime());
+  session.set_suspends_at_expiry(request.suspends_at_expiry());
   return session;
 }
 
@@ -180,6 +183,7 @@ pb::Session plan_branch(const pb::Snapshot& source) {
   session.set_auto_memory(parent.auto_memory());
   *session.mutable_defaults() = parent.defaults();
   *session.mutable_network() = parent.network();
+  session.set_suspends_at_expiry(parent.suspends_at_expiry());
   session.set_start_snapshot(source.id());
   session.set_is_branch(true);
   return session;

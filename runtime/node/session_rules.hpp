@@ -10,6 +10,7 @@ constexpr uint64_t least_memory = 4 * mebibyte;
 constexpr uint64_t least_disk = mebibyte;
 constexpr uint32_t most_processes = 1'000'000;
 constexpr size_t session_id_digits = 12;
+constexpr size_t max_tag_bytes = 1024;
 constexpr uint64_t longest_ms = uint64_t{36'500} * 86'400'000;
 
 /// Checks the request, and fills in all of a session but its id, its times and its backend.
