@@ -59,7 +59,7 @@ target_precompile_headers(
   <memory> <mutex> <optional> <set> <span> <vector> <messages/result.hpp>)
 foreach(target space_os space_archive space_templates space_changes space_client space_cli
                space_node space_machine space_guest space-bench
-               space_web space_registry space_mcp)
+               space_web space_registry space_mcp space_e2b)
   if(TARGET ${target})
     target_precompile_headers(${target} REUSE_FROM space_messages)
   endif()
@@ -82,7 +82,7 @@ function(compile_by_folder target)
 endfunction()
 foreach(target space_os space_templates space_changes space_client space_cli space_node
                space_machine space_guest space_actor_support space_actors space-bench
-               space_web space_registry space_mcp
+               space_web space_registry space_mcp space_e2b
                space-unit-tests space-cluster-tests)
   if(TARGET ${target})
     compile_by_folder(${target})

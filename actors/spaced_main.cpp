@@ -13,6 +13,7 @@
 #include "actors/support/blocking.hpp"
 #include "actors/support/cluster_config.hpp"
 #include "actors/support/loop_scheduler.hpp"
+#include "runtime/e2b/server.hpp"
 #include "runtime/egress/engine.hpp"
 #include "runtime/launcher/id_ranges.hpp"
 #include "runtime/node/access.hpp"
@@ -106,6 +107,7 @@ std::vector<os::unique_fd> reserve_ports(config& settings) {
 
 struct doors {
   remote::entrance remote;
+  remote::entrance e2b;
   os::unique_fd listener;
   os::unique_fd stop_signals;
   int launcher_lifeline;
@@ -137,8 +139,8 @@ result<> serve(const local_daemon& daemon, services& host, const tls_identity& o
 
 result<> run_actors(services& host, const access_list& access, doors& open) {
   const config& settings = host.settings;
-  for (const auto& where :
-       {std::optional(settings.admin_listen), settings.metrics_listen, settings.remote_listen}) {
+  for (const auto& where : {std::optional(settings.admin_listen), settings.metrics_listen,
+                            settings.remote_listen, settings.e2b_listen}) {
     if (where) host.egress->refuse_port(where->port);
   }
   quotas::show_in(host.metrics);
@@ -157,10 +159,13 @@ result<> run_actors(services& host, const access_list& access, doors& open) {
 
   std::optional<remote::gateway> gateway;
   gateway.emplace(std::move(open.remote), host.keys, host.egress->next_loop(), host.metrics);
+  auto e2b_server =
+      SPACE_TRY(e2b::server::start(std::move(open.e2b), settings, host.kept, *gateway));
   const local_daemon daemon = spawn_daemon(system, host, access, *gateway);
   auto outcome = serve(daemon, host, identities.of_operator, open);
   caf::anon_send_exit(daemon, caf::exit_reason::user_shutdown);
   system.await_all_actors_done();
+  e2b_server.reset();
   gateway.reset();  // No sooner, or the actors would take its clients for gone and end their runs.
   host.finish();
   return outcome;
@@ -180,9 +185,10 @@ result<> run(const arguments& given) {
   const access_list access(settings);
   const auto kept = SPACE_TRY(private_state::open(SPACE_TRY(state.private_folder()), settings));
   auto entrance = SPACE_TRY(remote::entrance::open(settings, state, *kept, names.nodename));
+  auto e2b_entrance = SPACE_TRY(e2b::open_entrance(settings, state, *kept, names.nodename));
   const auto reserved = reserve_ports(settings);
-  doors open{std::move(entrance), SPACE_TRY(state.listen()), SPACE_TRY(catch_stop_signals()),
-             backends->lifeline()};
+  doors open{std::move(entrance), std::move(e2b_entrance), SPACE_TRY(state.listen()),
+             SPACE_TRY(catch_stop_signals()), backends->lifeline()};
   if (!settings.only_docker)
     SPACE_TRY(drop_root(launcher::first_id_of(settings.first_id, launcher::daemon_range)));
 

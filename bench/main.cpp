@@ -19,17 +19,17 @@ struct row {
 
 // `idle` is first because memory that other rows are still giving back would flatter it.
 constexpr auto rows = std::to_array<row>({
-    {"idle", idle_row},           {"exec", exec_row},
-    {"create", create_row},       {"run", run_row},
-    {"cold", cold_row},           {"pause", pause_row},
-    {"snapshot", snapshot_row},   {"branch", branch_row},
-    {"fanout", fanout_row},       {"rolling", rolling_row},
-    {"criu", criu_row},           {"output", output_row},
-    {"copy", copy_row},           {"https", https_row},
-    {"download", download_row},   {"connections", connections_row},
-    {"remote", remote_row},       {"microvm", microvm_row},
-    {"image", image_row},         {"docker", docker_row},
-    {"sustained", sustained_row},
+    {"idle", idle_row},         {"exec", exec_row},
+    {"create", create_row},     {"run", run_row},
+    {"cold", cold_row},         {"pause", pause_row},
+    {"snapshot", snapshot_row}, {"branch", branch_row},
+    {"fanout", fanout_row},     {"rolling", rolling_row},
+    {"criu", criu_row},         {"output", output_row},
+    {"copy", copy_row},         {"https", https_row},
+    {"download", download_row}, {"connections", connections_row},
+    {"remote", remote_row},     {"microvm", microvm_row},
+    {"image", image_row},       {"docker", docker_row},
+    {"e2b", e2b_row},           {"sustained", sustained_row},
 });
 
 std::string row_names() {

@@ -32,6 +32,7 @@ result<> download_row(testbed& bed);
 result<> connections_row(testbed& bed);
 
 result<> remote_row(testbed& bed);
+result<> e2b_row(testbed& bed);
 
 result<> image_row(testbed& bed);
 

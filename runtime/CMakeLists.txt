@@ -17,5 +17,6 @@ add_subdirectory(mcp)
 # spaced's own.
 add_subdirectory(changes)
 add_subdirectory(node)
+add_subdirectory(e2b)
 add_subdirectory(machine)
 add_subdirectory(files)

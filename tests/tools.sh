@@ -109,6 +109,18 @@ clients_environment() {
   cached "clients-$(digest_of "$requirements")" make_environment "$requirements"
 }
 
+npm_install_listed() {
+  command -v npm >/dev/null || "$repository/config/install-packages" npm
+  install -D "$1" "$2/package.json"
+  npm install --ignore-scripts --no-audit --no-fund --prefix "$2"
+}
+
+# It holds node_modules.
+clients_packages() {
+  local list=$repository/tests/clients/package.json
+  cached "clients-npm-$(digest_of "$list")" npm_install_listed "$list"
+}
+
 # messages/python, as pip installs it. The folder goes on that environment's PYTHONPATH.
 python_client_folder() {
   local python package=$repository/messages/python key

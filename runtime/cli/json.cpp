@@ -183,6 +183,7 @@ std::string json_line(const pb::ApiKey& key) {
                   {"name", or_null(key.name())},
                   {"tenant", key.tenant()},
                   {"share_kernel", key.may_share_kernel()},
+                  {"network", to_object(key.network())},
                   {"created_unix_ms", key.created_unix_ms()},
                   {"expires_unix_ms", or_null(key.expires_unix_ms())}});
 }

@@ -1,4 +1,6 @@
 #include "runtime/cli/listing.hpp"
+#include "runtime/cli/options.hpp"
+#include "runtime/cli/rule_words.hpp"
 #include "runtime/cli/subcommands.hpp"
 #include "runtime/cli/values.hpp"
 #include "runtime/client/client.hpp"
@@ -17,8 +19,14 @@ exit_status key_create_main(const invocation& call) {
   bool may_share_kernel = false;
   line.flag("--share-kernel", may_share_kernel,
             "Let its sessions run on the host's kernel, not only in microVMs");
+  std::vector<std::string> rules;
+  line.option("--allow", "RULE", rules,
+              "With --secret and --policy: the network of its sandboxes in E2B's API");
+  grant_options grants(line);
   SPACE_TRY(line.parse());
   pb::CreateKey request;
+  for (const std::string& rule : rules) SPACE_TRY(for_option("--allow", check_whole_rule(rule)));
+  *request.mutable_network() = SPACE_TRY(grants.value(rules));
   request.set_may_share_kernel(may_share_kernel);
   if (name) request.set_name(SPACE_TRY(parse_name(*name, "the key's name")));
   if (tenant) request.set_tenant(SPACE_TRY(parse_name(*tenant, "--tenant")));

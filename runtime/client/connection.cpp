@@ -60,7 +60,7 @@ void connection::wait(std::span<pollfd> others, int timeout_ms) {
 }
 
 result<std::shared_ptr<client_link>> connection::dial_local() const {
-  auto socket = os::connect_to(address_.path);
+  auto socket = make_socket ? make_socket() : os::connect_to(address_.path);
   if (socket) return std::make_shared<client_link>(std::move(*socket));
   const int cause = socket.error().system_error;
   if (cause == 0 || cause == EACCES) return failure(socket.error());

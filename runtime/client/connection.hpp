@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <set>
 #include <span>
@@ -64,6 +65,9 @@ class connection {
 
   /// Sessions that this client made to end with it. A new link must claim them again.
   std::set<std::string> held_sessions;
+
+  /// For a client inside spaced: makes each socket, in place of an address.
+  std::function<result<os::unique_fd>()> make_socket;
 
  private:
   result<std::shared_ptr<client_link>> dial_local() const;

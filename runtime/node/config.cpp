@@ -230,6 +230,9 @@ reader_table readers_for(config& into) {
       {"remote.certificate_file", text(into.remote_certificate_file)},
       {"remote.key_file", text(into.remote_key_file)},
       {"remote.names", list(into.remote_names)},
+      {"e2b.listen", address_or_off(into.e2b_listen)},
+      {"e2b.domain", checked_text(into.e2b_domain, readable_by(egress::parse_authority))},
+      {"e2b.tls", one_of(into.e2b_tls, "auto, on, off")},
   };
 }
 

@@ -97,6 +97,9 @@ struct config {
   std::string remote_certificate_file;
   std::string remote_key_file;
   std::vector<std::string> remote_names;
+  std::optional<endpoint> e2b_listen;
+  std::string e2b_domain;
+  std::string e2b_tls = "auto";
   std::map<std::string, policy_settings> policies;
   std::map<std::string, tenant_settings> tenants;
   std::map<std::string, provider_settings> providers;

@@ -124,20 +124,29 @@ result<entrance> entrance::open(config& settings, const state_folder& state, pri
                                 const std::string& host_name) {
   if (!settings.remote_listen) return entrance();
   endpoint& where = *settings.remote_listen;
-  entrance made{SPACE_TRY(bind_port(where, "remote.listen")), SPACE_TRY(make_context())};
-  if (!settings.remote_certificate_file.empty()) {
-    SPACE_TRY(present_operators(made.tls.get(), settings));
-  } else if (!settings.remote_key_file.empty()) {
-    return fail(code::INVALID, "remote.key_file needs remote.certificate_file");
-  } else {
-    const auto names = SPACE_TRY(own_names(settings, bare_host(where), host_name));
-    SPACE_TRY(present_own(made.tls.get(), names, state, kept));
-  }
-  const std::string address = concat("tls://", where.host, ':', where.port);
-  SPACE_TRY(tune(made.listener.get()));
-  SPACE_SYS(::listen(made.listener.get(), SOMAXCONN), "cannot listen on ", address);
-  log::info("listening for remote clients", {{"address", address}});
+  entrance made = SPACE_TRY(listen(where, "remote.listen"));
+  SPACE_TRY(made.secure(settings, where, state, kept, host_name));
+  log::info("listening for remote clients",
+            {{"address", concat("tls://", where.host, ':', where.port)}});
   return made;
+}
+
+result<entrance> entrance::listen(endpoint& where, std::string_view key) {
+  entrance made{SPACE_TRY(bind_port(where, key))};
+  SPACE_TRY(tune(made.listener.get()));
+  SPACE_SYS(::listen(made.listener.get(), SOMAXCONN), "cannot listen on ", where.host, ':',
+            where.port);
+  return made;
+}
+
+result<> entrance::secure(const config& settings, const endpoint& where, const state_folder& state,
+                          private_state& kept, const std::string& host_name) {
+  tls = SPACE_TRY(make_context());
+  if (!settings.remote_certificate_file.empty()) return present_operators(tls.get(), settings);
+  if (!settings.remote_key_file.empty())
+    return fail(code::INVALID, "remote.key_file needs remote.certificate_file");
+  const auto names = SPACE_TRY(own_names(settings, bare_host(where), host_name));
+  return present_own(tls.get(), names, state, kept);
 }
 
 }  // namespace space::remote

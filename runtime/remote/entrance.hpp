@@ -18,6 +18,13 @@ struct entrance {
   static result<entrance> open(config& settings, const state_folder& state, private_state& kept,
                                const std::string& host_name);
 
+  /// One that listens at `where`, which the config calls `key`, and has no TLS yet.
+  static result<entrance> listen(endpoint& where, std::string_view key);
+
+  /// Presents the certificate that [remote] names, or else one of the node's own.
+  result<> secure(const config& settings, const endpoint& where, const state_folder& state,
+                  private_state& kept, const std::string& host_name);
+
   os::unique_fd listener;
   std::shared_ptr<SSL_CTX> tls;
 };

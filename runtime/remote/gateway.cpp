@@ -1,6 +1,5 @@
 #include "runtime/remote/gateway.hpp"
 
-#include <arpa/inet.h>
 #include <openssl/ssl.h>
 
 #include <algorithm>
@@ -8,12 +7,12 @@
 #include <latch>
 #include <set>
 
-#include "runtime/egress/address.hpp"
 #include "runtime/egress/pump.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/remote/greeting.hpp"
+#include "runtime/remote/tcp_port.hpp"
 
 namespace space::remote {
 namespace {
@@ -28,21 +27,6 @@ constexpr std::chrono::milliseconds time_to_leave = 2s;
 constexpr size_t max_strangers = 512;
 constexpr size_t max_strangers_per_origin = 128;
 constexpr size_t max_connections_per_tenant = 1024;
-
-/// An IPv4 address, or the /64 of an IPv6 one, since a single host may have all of that.
-std::string origin_of(const sockaddr_storage& peer) {
-  if (peer.ss_family == AF_INET) {
-    std::array<char, INET_ADDRSTRLEN> text{};
-    return ::inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in&>(peer).sin_addr, text.data(),
-                       text.size());
-  }
-  egress::address place;
-  std::ranges::copy(reinterpret_cast<const sockaddr_in6&>(peer).sin6_addr.s6_addr,
-                    place.octets.begin());
-  if (place.is_v4()) return place.text();
-  std::ranges::fill(std::span(place.octets).last<8>(), 0);
-  return place.text() + "/64";
-}
 
 /// Shared with the metrics, which outlast the gateway.
 struct totals {
@@ -81,7 +65,16 @@ class gateway::state : public std::enable_shared_from_this<state> {
 
   void start(callback on_arrival) {
     on_arrival_ = std::move(on_arrival);
+    on_arrival_();  // For any that were added before.
     if (entrance_.listener) accepting_.emplace(accept_clients()).start();
+  }
+
+  void add_arrival(arrival checked) {
+    const std::lock_guard lock(mutex_);
+    arrivals_.push_back(std::move(checked));
+    lane_->loop.post([weak = weak_from_this()] {
+      if (const auto self = weak.lock(); self && self->on_arrival_) self->on_arrival_();
+    });
   }
 
   std::vector<arrival> take_arrivals() {
@@ -269,5 +262,7 @@ void gateway::start(callback on_arrival) {
 }
 
 std::vector<gateway::arrival> gateway::take_arrivals() { return state_->take_arrivals(); }
+
+void gateway::add_arrival(arrival checked) { state_->add_arrival(std::move(checked)); }
 
 }  // namespace space::remote

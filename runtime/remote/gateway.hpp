@@ -30,6 +30,9 @@ class gateway {
   void start(callback on_arrival);
   std::vector<arrival> take_arrivals();
 
+  /// For a client whose key was checked elsewhere.
+  void add_arrival(arrival checked);
+
  private:
   class state;
   event_loop& loop_;

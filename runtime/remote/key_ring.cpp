@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "messages/keys.pb.h"
+#include "runtime/egress/rule.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/node/session_rules.hpp"
 #include "runtime/node/template_catalog.hpp"
@@ -31,6 +32,10 @@ result<> check_operator(const std::string& asker) {
   return fail(code::DENIED, "only root, on the node itself, may manage API keys");
 }
 
+bool has_expired(const pb::ApiKey& key) {
+  return key.expires_unix_ms() != 0 && key.expires_unix_ms() <= unix_ms_now();
+}
+
 result<pb::ApiKey> plan_key(const pb::CreateKey& request) {
   const std::string id = random_hex(id_digits);
   const std::string name =
@@ -51,6 +56,10 @@ result<pb::ApiKey> plan_key(const pb::CreateKey& request) {
   key.set_name(name);
   key.set_tenant(tenant);
   key.set_may_share_kernel(request.may_share_kernel());
+  // Its policies and secrets need not exist yet. They are looked up for each sandbox.
+  *key.mutable_network() = request.network();
+  for (std::string& rule : *key.mutable_network()->mutable_rules())
+    rule = SPACE_TRY(egress::parse_rule(rule)).text;
   key.set_created_unix_ms(unix_ms_now());
   if (request.ttl_ms() > 0)
     key.set_expires_unix_ms(key.created_unix_ms() + static_cast<int64_t>(request.ttl_ms()));
@@ -144,10 +153,22 @@ result<key_ring::use> key_ring::check(std::string_view presented,
   const auto found = by_digest_.find(digest);
   if (found == by_digest_.end())
     return fail(code::DENIED, "the API key is not one of this node's, or has been revoked");
-  const int64_t expiry = found->second.expires_unix_ms();
-  if (expiry != 0 && expiry <= unix_ms_now())
+  if (has_expired(found->second))
     return fail(code::DENIED, "the API key ", in_quotes(found->second.name()), " has expired");
-  const auto entry = users_.insert(users_.end(), {found->second, std::move(on_removed)});
+  return lend(found->second, std::move(on_removed));
+}
+
+result<key_ring::use> key_ring::check_any(const std::function<bool(const pb::ApiKey&)>& fits,
+                                          std::function<void()> on_removed) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [digest, key] : by_digest_) {
+    if (fits(key) && !has_expired(key)) return lend(key, std::move(on_removed));
+  }
+  return fail(code::DENIED, "no valid API key stands behind it");
+}
+
+key_ring::use key_ring::lend(const pb::ApiKey& key, std::function<void()> on_removed) {
+  const auto entry = users_.insert(users_.end(), {key, std::move(on_removed)});
   return use(&entry->key, [this, entry](const pb::ApiKey* /*key*/) {
     const std::lock_guard leaving(mutex_);
     users_.erase(entry);

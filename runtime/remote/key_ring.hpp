@@ -27,6 +27,10 @@ class key_ring {
   /// DENIED for a key that is unknown or has expired.
   result<use> check(std::string_view presented, std::function<void()> on_removed);
 
+  /// The same for any key that `fits`, which is called under the ring's lock. DENIED if none does.
+  result<use> check_any(const std::function<bool(const pb::ApiKey&)>& fits,
+                        std::function<void()> on_removed);
+
  private:
   struct user {
     pb::ApiKey key;
@@ -35,6 +39,9 @@ class key_ring {
 
   /// Returns its digest.
   std::optional<std::string> find(const std::string& id_or_name) const;
+
+  /// Under the lock.
+  use lend(const pb::ApiKey& key, std::function<void()> on_removed);
 
   store& state_;
   std::mutex changing_;  // Held while the store is written, which `check` does not wait for.

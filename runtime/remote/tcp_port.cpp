@@ -1,8 +1,12 @@
 #include "runtime/remote/tcp_port.hpp"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/in.h>
 
+#include <algorithm>
+
+#include "runtime/egress/address.hpp"
 #include "runtime/node/certificates.hpp"
 #include "runtime/os/text.hpp"
 
@@ -11,6 +15,20 @@ namespace space::remote {
 std::string bare_host(const endpoint& where) {
   const std::string& host = where.host;
   return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
+std::string origin_of(const sockaddr_storage& peer) {
+  if (peer.ss_family == AF_INET) {
+    std::array<char, INET_ADDRSTRLEN> text{};
+    return ::inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in&>(peer).sin_addr, text.data(),
+                       text.size());
+  }
+  egress::address place;
+  std::ranges::copy(reinterpret_cast<const sockaddr_in6&>(peer).sin6_addr.s6_addr,
+                    place.octets.begin());
+  if (place.is_v4()) return place.text();
+  std::ranges::fill(std::span(place.octets).last<8>(), 0);
+  return place.text() + "/64";
 }
 
 result<os::unique_fd> bind_port(endpoint& where, std::string_view key) {
