@@ -45,6 +45,9 @@ result<std::optional<pb::Exit>> execute(const tool_call& call, const std::string
                                         const output_sink& sink) {
   request.set_no_input(input.empty());
   command running = SPACE_TRY(call.node.exec(session, std::move(request)));
+  running.on_notice([&](const std::string& notice) {
+    sink({channel::errors, bytes::copy_of(concat('[', notice, "]\n"))});
+  });
   const result<> followed = follow(call, running, sink, input);
   if (followed && running.reply()) return running.reply()->exit();
   pollfd cancelled{call.cancellation, POLLIN, 0};

@@ -17,6 +17,7 @@ result<> follow(const tool_call& call, command& running, const output_sink& sink
                 std::optional<std::string_view> input = {}, int timer = -1);
 
 /// Returns no exit if `sink` had enough first. A command that is left so, or cancelled, is killed.
+/// The node's notices come as errors.
 result<std::optional<pb::Exit>> execute(const tool_call& call, const std::string& session,
                                         pb::Exec request, std::string_view input,
                                         const output_sink& sink);

@@ -265,6 +265,13 @@ def test_a_killed_server_leaves_only_what_the_user_made(space, how):
     assert [s for s in space.json("history") if s["kind"] == "user"] == []
 
 
+@pytest.mark.parametrize(("options", "hours"), [((), 24), (("--ttl", "2h"), 2)])
+def test_sessions_expire_should_nothing_remove_them(space, options, hours):
+    McpServer(space, *options).text("branch")
+    lives = [s["expires_unix_ms"] - s["created_unix_ms"] for s in space.json("ls")]
+    assert [round(life / 3_600_000) for life in lives] == [hours, hours]
+
+
 def test_keep_keeps_them_for_good(space):
     server = McpServer(space, "--keep")
     snapshot, branch = server.text("snapshot"), server.text("branch")
@@ -292,4 +299,6 @@ def test_a_template_without_bash_and_a_restart_of_spaced(start_node):
     node.restart(signal.SIGKILL)
     server.begin("write_file", path="/go", content="")
     texts = {server.receive()["result"]["content"][0]["text"] for _ in range(2)}
-    assert texts == {"wrote 0 bytes", "done\n"}
+    assert {text.splitlines()[-1] for text in texts} == {"wrote 0 bytes", "done"}
+    server.process.communicate()
+    assert node.space.session_ids() == set()
