@@ -76,6 +76,17 @@ def test_commands(box):
     assert all(process.HasField("exit") for process in box.processes())
 
 
+def test_ctrl_c_kills_the_command(client, session):
+    def interrupt():
+        session.await_count("sleep 600", 1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        client.session(session.id).run(["sleep", "600"])
+    assert session.count("sleep 600") == 0
+
+
 def test_streaming_terminals_and_background_processes(box):
     with box.start(
         "trap 'echo caught >&2; exit 5' USR1; cat; echo end; sleep 600 & wait"

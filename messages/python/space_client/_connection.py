@@ -49,6 +49,9 @@ class Link:
             self.close(error)
         except OSError as error:
             self.close(InterruptionError(f"the connection to spaced failed: {error}"))
+        except BaseException:
+            self._abandon()
+            raise
 
     def flush(self) -> None:
         queued = self.frames.outgoing
@@ -64,6 +67,9 @@ class Link:
         except OSError as error:
             self.receive()  # The node may have said why.
             self.close(InterruptionError(f"the connection to spaced failed: {error}"))
+        except BaseException:
+            self._abandon()
+            raise
         if self._is_stalled != bool(queued) and not self.frames.failure:
             self._is_stalled = bool(queued)
             self._driver.watch_writing(self._is_stalled)
@@ -76,6 +82,10 @@ class Link:
             self._driver.watch(None)
             self._wire.close()
             self._driver.wake(None)
+
+    def _abandon(self) -> None:
+        """After Ctrl-C within a read or a write, nobody knows how far that got."""
+        self.close(InterruptionError("the connection to spaced was interrupted"))
 
 
 class Connection:

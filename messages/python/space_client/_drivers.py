@@ -75,8 +75,10 @@ class BlockingDriver:
             self._lock.release()
             ready = poller.poll(None if seconds is None else seconds * 1000)
         finally:
-            self._lock.acquire()
-            self._is_polling = False
+            try:
+                self._lock.acquire()
+            finally:  # Ctrl-C can come here too.
+                self._is_polling = False
             self._changed.notify_all()
         for fd, _ in ready:
             if link and fd == link.fd:
