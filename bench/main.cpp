@@ -27,6 +27,7 @@ constexpr auto rows = std::to_array<row>({
     {"criu", criu_row},         {"output", output_row},
     {"copy", copy_row},         {"https", https_row},
     {"download", download_row}, {"connections", connections_row},
+    {"python", python_row},     {"mcp", mcp_row},
     {"remote", remote_row},     {"microvm", microvm_row},
     {"image", image_row},       {"docker", docker_row},
     {"e2b", e2b_row},           {"sustained", sustained_row},

@@ -36,6 +36,9 @@ result<> e2b_row(testbed& bed);
 
 result<> image_row(testbed& bed);
 
+result<> python_row(testbed& bed);
+result<> mcp_row(testbed& bed);
+
 result<> microvm_row(testbed& bed);
 result<> docker_row(testbed& bed);
 
