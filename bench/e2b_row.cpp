@@ -11,10 +11,10 @@ namespace space::bench {
 namespace {
 
 /// Returns the response, once it has `ending`. An SDK's own time would hide the server's.
-result<std::string> post(int socket, std::string_view path, std::string_view headers,
-                         std::string_view body, std::string_view ending) {
+result<std::string> ask_gateway(int socket, std::string_view request, std::string_view headers,
+                                std::string_view body, std::string_view ending) {
   const tcp::deadline until = clock::now() + std::chrono::seconds(30);
-  SPACE_TRY(os::write_all(socket, concat("POST ", path, " HTTP/1.1\r\nHost: localhost\r\n", headers,
+  SPACE_TRY(os::write_all(socket, concat(request, " HTTP/1.1\r\nHost: localhost\r\n", headers,
                                          "Content-Length: ", body.size(), "\r\n\r\n", body)));
   std::string response;
   while (!response.ends_with(ending)) {
@@ -48,8 +48,8 @@ result<> e2b_row(testbed& bed) {
   const std::string key = concat("X-API-Key: ", SPACE_TRY(direct.create_key(wanted)).key(), "\r\n");
 
   const os::unique_fd socket = SPACE_TRY(tcp::connect("127.0.0.1", 7480, clock::now() + 10s));
-  const std::string made =
-      SPACE_TRY(post(socket.get(), "/v2/sandboxes", key, R"({"templateID":"base"})", "}"));
+  const std::string made = SPACE_TRY(
+      ask_gateway(socket.get(), "POST /v2/sandboxes", key, R"({"templateID":"base"})", "}"));
   const std::string id = SPACE_TRY(text_member(made, "sandboxID"));
   const std::string token = SPACE_TRY(text_member(made, "envdAccessToken"));
   const std::string headers = concat("E2b-Sandbox-Id: ", id, "\r\nX-Access-Token: ", token,
@@ -57,8 +57,8 @@ result<> e2b_row(testbed& bed) {
   const std::string_view order = R"({"process":{"cmd":"/bin/true"},"stdin":false})";
   const std::string body = concat(std::string(4, '\0'), static_cast<char>(order.size()), order);
   const auto through_gateway = [&]() -> result<> {
-    const std::string events =
-        SPACE_TRY(post(socket.get(), "/process.Process/Start", headers, body, "\r\n0\r\n\r\n"));
+    const std::string events = SPACE_TRY(
+        ask_gateway(socket.get(), "POST /process.Process/Start", headers, body, "\r\n0\r\n\r\n"));
     if (SPACE_TRY(text_member(events, "status")) == "exit status 0") return {};
     return fail(code::INTERNAL, "the command failed: ", events);
   };
@@ -71,8 +71,7 @@ result<> e2b_row(testbed& bed) {
   const seconds added = times[0].percentile(50) - times[1].percentile(50);
   print_amount("the gateway's share of that", added.count() * 1000, " ms", at_most(1));
 
-  SPACE_TRY(post(socket.get(), concat("/sandboxes/", id, "/timeout"), key, R"({"timeout":0})",
-                 "\r\n\r\n"));
+  SPACE_TRY(ask_gateway(socket.get(), "DELETE /sandboxes/" + id, key, "", "\r\n\r\n"));
   return direct.remove(session);
 }
 

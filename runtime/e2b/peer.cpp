@@ -37,7 +37,7 @@ result<bool> peer::receive() {
   if (deadline && std::chrono::steady_clock::now() >= *deadline) return client_gone();
   std::array<char, 64 << 10> room;
   for (;;) {
-    const ssize_t count = tls_ ? ::SSL_read(tls_.get(), room.data(), room.size())
+    const ssize_t count = tls_ ? ::SSL_read(tls_.get(), room.data(), static_cast<int>(room.size()))
                                : ::recv(socket_, room.data(), room.size(), 0);
     if (count > 0) {
       buffer_.erase(0, buffer_.size() - unread.size());

@@ -70,7 +70,7 @@ result<> await_news(sandbox_context& at, command& running, std::string_view keep
       std::chrono::steady_clock::now() - at.http.last_sent() >= longest_silence)
     send_message(at.http, keepalive);
   SPACE_TRY(at.http.flush());
-  return at.node.wait({&running}, POLLRDHUP, longest_silence.count());
+  return at.node.wait({&running}, POLLRDHUP, static_cast<int>(longest_silence.count()));
 }
 
 result<> refuse_rpc(exchange& http, const error& cause) {

@@ -85,7 +85,10 @@ class visit {
     if (!seat_.is_at_work()) http.close_afterwards();
     if (is_rpc_) return refuse_rpc(http, cause);
     const int status = refusal_for(cause).status;
-    return http.reply(status, {{"code", status}, {"message", cause.message}},
+    json body{{"code", status}, {"message", cause.message}};
+    if (const auto inside = target_of(http); inside && *inside && cause.code == code::SANDBOX_LOST)
+      body["sandboxId"] = (*inside)->sandbox;
+    return http.reply(status, body,
                       cause.code == code::INTERRUPTED ? "" : "Should-Retry: false\r\n");
   }
 
