@@ -1,4 +1,4 @@
-space_library(space_actor_support support space_node caf_core caf_io caf_openssl)
+space_library(space_actor_support support space_node space_client caf_core caf_io caf_openssl)
 space_library(space_actors . space_actor_support)
 target_precompile_headers(space_actors PRIVATE support/actor_state.hpp)
 

@@ -37,10 +37,12 @@ class audit_feed : public actor_state {
   }
 
   task<> relay() {
-    const auto watching = host.audit.watch(request_.session(), inside([this] {
-                                             has_grown_ = true;
-                                             if (waiter_) std::exchange(waiter_, nullptr).resume();
-                                           }));
+    const callback on_growth = inside([this] {
+      has_grown_ = true;
+      if (waiter_) std::exchange(waiter_, nullptr).resume();
+    });
+    const auto watching = host.audit.watch(request_.session(), on_growth);
+    event_loop::timer poll(host.loop);
     auto growth = [this](std::coroutine_handle<> self) { waiter_ = self; };
     auto settle = [&logs = host.audit, tenant = tenant_, id = request_.session()] {
       return logs.settle(tenant, id);
@@ -59,6 +61,8 @@ class audit_feed : public actor_state {
       goal = request_.follow() ? page.end_sequence : std::min(goal, page.end_sequence);
       if (page.last_sequence < goal) continue;
       if (page.has_ended || !request_.follow()) co_return request_.follow() ? result<>() : settled;
+      // Another node may come to write it.
+      if (host.cluster) poll.set(std::chrono::steady_clock::now() + 1s, on_growth);
       if (!has_grown_) co_await suspend(growth);
     }
   }

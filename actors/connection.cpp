@@ -36,7 +36,7 @@ class connection : public actor_state {
   using interface = relay_actor;
 
   connection(interface::pointer self, services& shared, daemon_actor daemon,
-             control_actor scheduler, std::string tenant, bool may_share_kernel,
+             scheduler_actor scheduler, std::string tenant, bool may_share_kernel,
              const shared_fd& socket, std::shared_ptr<const pb::AdminAccess> admin_access)
       : actor_state(self, shared, "connection"),
         self_(self),
@@ -69,14 +69,14 @@ class connection : public actor_state {
     status.set_state(concat(client_.open_streams(), " streams"));
   }
 
-  void use_scheduler(control_actor scheduler) {
+  void use_scheduler(scheduler_actor scheduler) {
     scheduler_ = std::move(scheduler);
     watch(scheduler_.address(), [this](const caf::error& /*reason*/) { detach(find_scheduler()); });
   }
 
   task<> find_scheduler() {
     co_await sleep_for(5ms);
-    SPACE_CO_TRY(scheduler, co_await ask<control_actor>(daemon_, pb::GetScheduler()));
+    SPACE_CO_TRY(scheduler, co_await ask<scheduler_actor>(daemon_, pb::GetScheduler()));
     use_scheduler(scheduler);
     co_return {};
   }
@@ -283,7 +283,7 @@ class connection : public actor_state {
 
   interface::pointer self_;
   daemon_actor daemon_;
-  control_actor scheduler_;
+  scheduler_actor scheduler_;
   std::string tenant_;
   bool may_share_kernel_;
   std::shared_ptr<const pb::AdminAccess> admin_access_;
@@ -294,7 +294,7 @@ class connection : public actor_state {
 
 }  // namespace
 
-relay_actor spawn_connection(services& host, const daemon_actor& daemon, control_actor scheduler,
+relay_actor spawn_connection(services& host, const daemon_actor& daemon, scheduler_actor scheduler,
                              std::string tenant, bool may_share_kernel, os::unique_fd socket,
                              std::shared_ptr<const pb::AdminAccess> admin_access) {
   return spawn_actor<connection>(

@@ -26,8 +26,10 @@ class daemon : public actor_state {
   }
 
   interface::behavior_type behavior() {
-    return {on_get_status(), on_stop_actor(),
-            [this](const pb::GetScheduler&) { return control_actor(scheduler_); },
+    return {on_get_status(),
+            on_stop_actor(),
+            [this](const pb::GetScheduler&) { return scheduler_actor(scheduler_); },
+            [this](peer_actors& caller) { return respond(ask<peer_actors>(scheduler_, caller)); },
             [this](await_ready request) { return respond(ask<pb::Done>(node_, request)); },
             [this](const start_serving& order) {
               admin_access_ = std::make_shared<pb::AdminAccess>(order.admin_access);
@@ -39,6 +41,7 @@ class daemon : public actor_state {
  private:
   void describe(pb::ActorStatus& status) const override {
     status.set_name("spaced " SPACE_VERSION);
+    status.set_node(host.settings.node_name);
     status.set_state(concat(connections_.size(), " connections"));
   }
 

@@ -1,5 +1,6 @@
 // An import job feeds a client's layers to the launcher's unpacker, and has the result published.
 #include "actors/local_interfaces.hpp"
+#include "runtime/cluster/member.hpp"
 #include "runtime/node/private_state.hpp"
 #include "runtime/node/template_catalog.hpp"
 #include "runtime/os/socket.hpp"
@@ -68,6 +69,8 @@ class import_job : public actor_state {
         host.run_chore(host.chores, "cannot remove a template's draft",
                        [&host, draft] { return host.backends.delete_template(draft); });
       });
+      if (host.cluster)
+        SPACE_TRY(host.cluster->files.upload_template(made.draft, made.record.info().digest()));
       return made;
     };
     SPACE_CO_TRY(made, co_await run_on(host.imports, unpack));

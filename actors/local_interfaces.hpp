@@ -27,6 +27,7 @@ struct session_ended {
   std::string id;
   uint64_t peak_memory;
   std::string why;
+  bool has_moved = false;
 };
 
 /// Time for a rolling snapshot, and to see whether the session is idle.
@@ -51,6 +52,7 @@ struct pinned_snapshot {
   std::shared_ptr<provisional> pin;
 };
 
+/// In a cluster, it is fetched if need be.
 struct pin_snapshot {
   std::string tenant;
   std::string id;
@@ -60,12 +62,20 @@ struct pin_snapshot {
 /// The snapshot that a session's files continue from.
 struct pin_head {
   std::string session;
+  std::string token;  // If set, the one that a request with this token took instead.
+};
+
+/// Uploads it, and records it as the session's latest.
+struct share_snapshot {
+  pinned_snapshot taken;
+  uint64_t epoch;
 };
 
 /// A snapshot of a session as it is now, for a branch or a reader.
 struct capture {
   pb::Snapshot::Kind kind;
   bool files_only;
+  std::string token;
 };
 
 struct await_snapshot {};
@@ -97,7 +107,7 @@ struct template_unpacked {
 };
 
 struct node_joined {
-  control_actor node;
+  node_actor node;
 };
 
 struct start_serving {
@@ -118,7 +128,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::standing_notice)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::template_unpacked)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::node_joined)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::start_serving)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::pb::Template)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::share_snapshot)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::tick)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::count_in_sandbox)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(space::part_from_guest)
@@ -139,14 +149,17 @@ class admission;
 
 using local_daemon =
     daemon_actor::extend<replies_to<await_ready>::with<pb::Done>, reacts_to<start_serving>>;
-using local_scheduler = control_actor::extend<reacts_to<node_joined>>;
-using local_node = control_actor::extend<
-    replies_to<await_ready>::with<pb::Done>, reacts_to<session_changed>, reacts_to<session_ended>,
-    replies_to<template_unpacked>::with<pb::Template>,
-    replies_to<pin_snapshot>::with<pinned_snapshot>, replies_to<pin_head>::with<pinned_snapshot>,
-    replies_to<snapshot_taken>::with<pinned_snapshot>,
-    replies_to<drop_rolling_snapshots>::with<uint64_t>,
-    replies_to<claim_warm>::with<shared_sandbox>>;
+using local_scheduler =
+    scheduler_actor::extend<reacts_to<node_joined>, replies_to<peer_actors>::with<peer_actors>>;
+using local_node =
+    node_actor::extend<replies_to<share_snapshot>::with<pinned_snapshot>,
+                       replies_to<await_ready>::with<pb::Done>, reacts_to<session_changed>,
+                       reacts_to<session_ended>, replies_to<template_unpacked>::with<pb::Template>,
+                       replies_to<pin_snapshot>::with<pinned_snapshot>,
+                       replies_to<pin_head>::with<pinned_snapshot>,
+                       replies_to<snapshot_taken>::with<pinned_snapshot>,
+                       replies_to<drop_rolling_snapshots>::with<uint64_t>,
+                       replies_to<claim_warm>::with<shared_sandbox>>;
 using local_session = session_actor::extend<reacts_to<freeze_for_memory>, reacts_to<tick>,
                                             replies_to<capture>::with<pinned_snapshot>>;
 using relay_actor = supervised_actor::extend_with<stream_peer>;
@@ -178,7 +191,7 @@ local_scheduler spawn_scheduler(services& host, const local_daemon& daemon);
 local_node spawn_node(services& host, const local_daemon& daemon);
 
 /// `admin_access` is null unless the tenant is the operator.
-relay_actor spawn_connection(services& host, const daemon_actor& daemon, control_actor scheduler,
+relay_actor spawn_connection(services& host, const daemon_actor& daemon, scheduler_actor scheduler,
                              std::string tenant, bool may_share_kernel, os::unique_fd socket,
                              std::shared_ptr<const pb::AdminAccess> admin_access);
 

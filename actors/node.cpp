@@ -1,8 +1,11 @@
 // The node actor: recovers its state, watches the host, and hands each request to one of its parts.
 #include "actors/node_audit.hpp"
 #include "actors/node_sessions.hpp"
+#include "runtime/cluster/member.hpp"
+#include "runtime/cluster/placement.hpp"
 #include "runtime/node/daemon_process.hpp"
 #include "runtime/node/diagnosis.hpp"
+#include "runtime/node/probes.hpp"
 #include "runtime/node/recovery.hpp"
 #include "runtime/remote/key_ring.hpp"
 #include "runtime/secrets/vault.hpp"
@@ -10,13 +13,15 @@
 namespace space {
 namespace {
 
+const error lease_revoked{code::INTERRUPTED, "the node's lease was revoked"};
+
 class node : public actor_state {
  public:
   using interface = local_node;
 
-  node(interface::pointer self, services& shared, const caf::actor_addr& daemon)
-      : actor_state(self, shared, "node"), self_(self) {
-    follow(daemon);
+  node(interface::pointer self, services& shared, daemon_actor daemon)
+      : actor_state(self, shared, "node"), self_(self), daemon_(std::move(daemon)) {
+    follow(daemon_.address());
     detach(start());
   }
 
@@ -55,7 +60,7 @@ class node : public actor_state {
               [=, this] { return result<pb::TemplateList>(templates_.catalog().list(of)); });
         },
         [this](tenant of, pb::RemoveTemplate& request) {
-          return serve(templates_.remove(of, request.name()));
+          return serve(announced(templates_.remove(of, request.name())));
         },
         [this](tenant of, pb::Diagnose& request) {
           return serve(run_diagnosis(of, request.may_share_kernel()));
@@ -90,17 +95,26 @@ class node : public actor_state {
           return delegate(host.credentials,
                           [=, &keys = host.keys] { return keys.remove(of, request); });
         },
+        [this](pb::Adopt& request) { return serve(sessions_.adopt(std::move(request))); },
+        [this](pb::Refresh&) { return serve(refresh()); },
+        [this](const pb::GetPools& request) { return pool_.show(request); },
+        [this](pb::ListTenants&) { return serve(count_by_tenant()); },
+        [this](tenant of, pb::FindTemplate& request) {
+          return answer([=, this] { return templates_.catalog().find(of, request.name()); });
+        },
+        [this](const pb::Revoked& news) {
+          if (starting_.is_free() && news.epoch() == sessions_.epoch()) quit(lease_revoked);
+        },
+        [this](tenant of, const lifecycle_sink& listener) { events_.add_listener(of, listener); },
+        [this](share_snapshot& order) { return respond(snapshots_.share(std::move(order))); },
         [this](await_ready) { return answer([] { return result<pb::Done>(); }); },
         [this](const session_changed& news) { sessions_.on_changed(news); },
         [this](const session_ended& news) { sessions_.on_ended(news); },
         [this](template_unpacked& unpacked) {
-          return respond(templates_.publish(std::move(unpacked)));
+          return respond(announced(templates_.publish(std::move(unpacked))));
         },
-        [this](const pin_snapshot& which) {
-          return to_response(which.even_if_removed ? snapshots_.pin(snapshot_catalog_.get(which.id))
-                                                   : snapshots_.pin(which.tenant, which.id));
-        },
-        [this](const pin_head& of) { return to_response(snapshots_.pin_head_of(of.session)); },
+        [this](pin_snapshot& which) { return respond(snapshots_.obtain(std::move(which))); },
+        [this](const pin_head& of) { return snapshots_.pin_head_of(of); },
         [this](snapshot_taken& taken) { return to_response(snapshots_.publish(std::move(taken))); },
         [this](const drop_rolling_snapshots& of) { return snapshots_.drop_rolling(of.session); },
         [this](const claim_warm& of) { return respond(pool_.claim_if_ready(of.session)); }};
@@ -127,19 +141,112 @@ class node : public actor_state {
 
   task<> start() {
     const auto turn = co_await starting_.take_turn();
-    auto work = [&host = host] { return recover(host); };
-    const auto known = co_await run_on(host.store_thread, work);
+    uint64_t epoch = 0;
+    result<recovered_state> known;
+    for (;;) {
+      epoch = host.epoch();
+      auto work = [&host = host, epoch] { return recover(host, epoch); };
+      known = co_await run_on(host.store_thread, work);
+      if (known || !host.cluster || known.error().code != code::INTERRUPTED) break;
+      co_await sleep_for(100ms);
+    }
     if (!known) {
       started_ = failure(known.error());
       co_return started_;
     }
-    sessions_.enter(known->sessions);
+    if (host.cluster) host.cluster->lease.settle(epoch);
+    sessions_.enter(known->sessions, epoch);
     for (const pb::TemplateRecord& record : known->templates) templates_.enter(record);
     snapshots_.enter(known->snapshots);
     detach(watch_memory());
     detach(keep_time());
+    if (host.cluster) detach(follow_cluster());
     co_return {};
   }
+
+  // ---- In a cluster ----
+
+  /// A new lease may have other sessions, which the next node actor finds out.
+  task<> follow_cluster() {
+    cluster::membership& lease = host.cluster->lease;
+    while (lease.epoch() == sessions_.epoch()) {
+      lease.report(measure_load());
+      if (lease.latest()->revision != revision_ && refreshing_.is_free()) detach(catch_up());
+      co_await sleep_for(lease.beat_interval() / 4);
+    }
+    quit(lease_revoked);
+    co_return {};
+  }
+
+  pb::NodeLoad measure_load() const {
+    pb::NodeLoad load;
+    for (const char* name : backend_names) {
+      if (host.probes->choose(name, {})) load.add_backends(name);
+    }
+    load.set_auto_backend(host.probes->choose("", {}).value_or(route()).backend);
+    load.set_cores(host.cores);
+    load.set_sessions(directory_.size());
+    load.set_max_sessions(host.settings.sessions);
+    load.set_memory_bytes(host.settings.node_memory);
+    load.set_used_memory_bytes(memory_.used());
+    load.set_is_short_of_memory(memory_.is_short());
+    constexpr int max_marks = 256;
+    for (const std::string& digest : host.cluster->files.templates()) {
+      if (load.templates_size() < max_marks) load.add_templates(cluster::mark_of(digest));
+    }
+    const pb::PoolList warm = pool_.show();
+    for (const auto& each : warm.pools()) {
+      if (each.ready() > 0) load.add_warm(cluster::mark_of(each.template_digest()));
+    }
+    return load;
+  }
+
+  task<> catch_up() {
+    const auto done = co_await refresh();
+    co_return done.map([](const auto&) {});
+  }
+
+  task<pb::Done> refresh() {
+    const auto turn = co_await refreshing_.take_turn();
+    auto reload = [&host = host, known = revision_]() -> result<std::string> {
+      std::string now = SPACE_TRY(host.state.revision());
+      if (now == known) return now;
+      SPACE_TRY(host.vault.reload());
+      SPACE_TRY(host.keys.reload());
+      return now;
+    };
+    SPACE_CO_TRY(now, co_await run_on(host.credentials, reload));
+    if (now != revision_) {
+      SPACE_CO_CHECK(co_await templates_.reload());
+    }
+    revision_ = now;
+    co_return pb::Done();
+  }
+
+  /// So that whatever the client asks next, of any node, knows of the change.
+  template <class T>
+  task<T> announced(task<T> change) {
+    auto outcome = co_await change;
+    if (!outcome || !host.cluster) co_return outcome;
+    const auto scheduler = co_await ask<scheduler_actor>(daemon_, pb::GetScheduler());
+    if (scheduler) co_await ask<pb::Done>(*scheduler, pb::Refresh());
+    co_return outcome;
+  }
+
+  task<pb::TenantList> count_by_tenant() {
+    auto count = [&host = host] { return host.cluster->rows.count_by_tenant(); };
+    if (host.cluster) co_return co_await run_on(host.cluster->lookups, count);
+    pb::TenantList all;
+    for (const auto& [name, sessions] : directory_.count_by_tenant()) {
+      if (sessions == 0) continue;
+      pb::TenantList::Tenant& tenant = *all.add_tenants();
+      tenant.set_name(name);
+      tenant.set_sessions(sessions);
+    }
+    co_return all;
+  }
+
+  // ---- Serving ----
 
   template <class T>
   task<T> when_ready(task<T> work) {
@@ -171,7 +278,7 @@ class node : public actor_state {
   template <class Work>
   auto delegate(workers& threads, Work work)
       -> caf::typed_response_promise<typename decltype(work())::value_type> {
-    return respond(on_worker(threads, std::move(work)));
+    return respond(announced(on_worker(threads, std::move(work))));
   }
 
   /// One timer for all sessions, so that an idle node wakes once.
@@ -183,6 +290,7 @@ class node : public actor_state {
     for (;;) {
       co_await sleep_for(period);
       for (const auto& [id, actor] : sessions_.actors()) tell(actor, tick());
+      snapshots_.drop_stale_copies();
     }
   }
 
@@ -209,7 +317,7 @@ class node : public actor_state {
       const auto change = memory_.on_reading(now.host_available, now.used, std::move(now.each),
                                              std::chrono::steady_clock::now());
       if (change) tell(actors.at(change->session), freeze_for_memory{change->frozen});
-      pool_.set_refilling(!memory_.is_short());
+      pool_.set_refilling(!memory_.is_short() && check_lease(sessions_.epoch()));
       co_await sleep_for(memory_.is_tight() && !actors.empty() ? 100ms : 400ms);
     }
   }
@@ -228,7 +336,10 @@ class node : public actor_state {
   }
 
   interface::pointer self_;
+  daemon_actor daemon_;
   turnstile starting_{*this};
+  turnstile refreshing_{*this};
+  std::string revision_;
   result<> started_;
   int diagnoses_ = 0;
   session_directory directory_;
@@ -246,7 +357,7 @@ class node : public actor_state {
 }  // namespace
 
 local_node spawn_node(services& host, const local_daemon& daemon) {
-  return spawn_actor<node>(daemon.home_system(), host, daemon.address());
+  return spawn_actor<node>(daemon.home_system(), host, daemon_actor(daemon));
 }
 
 }  // namespace space

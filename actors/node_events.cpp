@@ -24,6 +24,13 @@ result<stream_end> node_events::subscribe(const std::string& tenant, const strea
   return stream_end{feed, 1};
 }
 
+void node_events::add_listener(const std::string& tenant, const lifecycle_sink& listener) {
+  listeners_.emplace(tenant, listener);
+  owner_.watch(listener.address(), [this, tenant, listener](const caf::error& /*reason*/) {
+    listeners_.erase({tenant, listener});
+  });
+}
+
 void node_events::publish(const std::string& tenant, pb::Lifecycle::Kind kind,
                           const std::string& session, const std::string& snapshot,
                           const std::string& why) {
@@ -45,11 +52,18 @@ void node_events::publish_created(const pb::SessionRecord& created) {
 
 void node_events::announce(const std::string& tenant, const std::string& session,
                            pb::AuditRecord record) {
-  for (auto [feed, end] = feeds_.of_tenant(tenant); feed != end; ++feed) {
+  const auto tell = [&](const auto& listener) {
     pb::Lifecycle event = record.lifecycle();
     event.set_unix_ms(unix_ms_now());
     event.set_session(session);
-    owner_.tell(feed->second, std::move(event));
+    event.set_node(owner_.host.settings.node_name);
+    owner_.tell(listener, std::move(event));
+  };
+  for (const std::string& asked_for : {tenant, std::string()}) {
+    for (auto [feed, end] = feeds_.of_tenant(asked_for); feed != end; ++feed) tell(feed->second);
+  }
+  for (const auto& [asked_for, listener] : listeners_) {
+    if (asked_for.empty() || asked_for == tenant) tell(listener);
   }
   owner_.host.audit.add(tenant, session, std::move(record));
 }

@@ -16,6 +16,9 @@ class node_events {
 
   result<stream_end> subscribe(const std::string& tenant, const stream_end& client);
 
+  /// Another node's feed.
+  void add_listener(const std::string& tenant, const lifecycle_sink& listener);
+
   void publish_created(const pb::SessionRecord& created);
   void publish(const std::string& tenant, pb::Lifecycle::Kind kind, const std::string& session,
                const std::string& snapshot = "", const std::string& why = "");
@@ -28,6 +31,7 @@ class node_events {
   actor_state& owner_;
   local_node::pointer self_;
   job_list<event_feed_actor> feeds_{owner_, "subscriptions", 512};
+  std::set<std::pair<std::string, lifecycle_sink>> listeners_;  // With their tenants.
 };
 
 }  // namespace space

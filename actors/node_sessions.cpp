@@ -2,6 +2,7 @@
 
 #include "messages/ids.hpp"
 #include "runtime/audit/journal.hpp"
+#include "runtime/cluster/member.hpp"
 #include "runtime/egress/network_settings.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/node/quotas.hpp"
@@ -13,7 +14,11 @@
 namespace space {
 namespace {
 
-constexpr uint32_t max_branches = 1000;
+result<> check_node(const std::string& asked, const config& settings) {
+  if (trim(asked).empty() || canonical_name(asked) == lower_case(settings.node_name)) return {};
+  return fail(code::NOT_FOUND, "no node is named ", in_quotes(asked), "; this one is ",
+              settings.node_name);
+}
 
 std::string kind_of_work(const pb::SessionRecord& record) {
   return concat(record.tenant(), ' ', record.session().template_digest(), ' ', record.program());
@@ -21,7 +26,8 @@ std::string kind_of_work(const pb::SessionRecord& record) {
 
 }  // namespace
 
-void node_sessions::enter(const std::vector<pb::SessionRecord>& stored) {
+void node_sessions::enter(const std::vector<pb::SessionRecord>& stored, uint64_t epoch) {
+  epoch_ = epoch;
   for (const pb::SessionRecord& record : stored) {
     if (with_.directory.add(record, false))
       supervise(record.session().id(), spawn_session(host_, self_, record));
@@ -32,16 +38,20 @@ void node_sessions::enter(const std::vector<pb::SessionRecord>& stored) {
 // ---- New sessions ----
 
 result<pb::SessionRecord> node_sessions::admit(const std::string& tenant, pb::Session planned,
-                                               const pb::CreateSession& request) {
+                                               const pb::CreateSession& request, uint32_t index) {
   constexpr size_t max_program_bytes = 256;
   pb::SessionRecord record;
   record.set_tenant(tenant);
+  record.set_epoch(epoch_);
   record.set_program(request.program().substr(0, max_program_bytes));
   record.set_origin(planned.start_snapshot());
   pb::Session& session = *record.mutable_session() = std::move(planned);
-  while (session.id().empty() || with_.directory.contains(session.id())) {
-    session.set_id(random_hex(session_id_digits));
-  }
+  session.set_id(session_id_for(tenant, request.token(), index));
+  if (with_.directory.contains(session.id()) &&
+      with_.directory.at(session.id()).tenant() == tenant && !request.token().empty())
+    return fail(code::INTERRUPTED, "the same request is under way already");
+  while (with_.directory.contains(session.id())) session.set_id(random_hex(session_id_digits));
+  session.set_node(host_.settings.node_name);
   session.set_created_unix_ms(unix_ms_now());
   if (request.ttl_ms() > 0) {
     session.set_expires_unix_ms(session.created_unix_ms() + static_cast<int64_t>(request.ttl_ms()));
@@ -80,8 +90,24 @@ void node_sessions::launch(const pb::SessionRecord& record, const shared_sandbox
   log::debug("created a session", {{"session", id}, {"tenant", record.tenant()}});
 }
 
+/// What an earlier request with that token made, if one did.
+task<pb::SessionList> node_sessions::made_before(std::string tenant, std::string token,
+                                                 uint32_t count) {
+  pb::SessionList made;
+  for (uint32_t index = 0; index < count && !token.empty(); ++index) {
+    const std::string id = session_id_for(tenant, token, index);
+    while (with_.directory.is_starting(id)) co_await owner_.sleep_for(5ms);
+    if (with_.directory.find(tenant, id)) *made.add_sessions() = with_.directory.at(id).session();
+    if (made.sessions().empty()) break;
+  }
+  co_return made;
+}
+
 task<pb::Session> node_sessions::create(std::string tenant, pb::CreateSession request,
                                         stream_peer holder) {
+  SPACE_CO_CHECK(check_node(request.node(), host_.settings));
+  SPACE_CO_TRY(earlier, co_await made_before(tenant, request.token(), 1));
+  if (!earlier.sessions().empty()) co_return earlier.sessions(0);
   const isolation_floor floor = floor_for(host_.settings, tenant, request.may_share_kernel());
   SPACE_CO_TRY(chosen, co_await with_.pool.route_for(request.backend(), floor));
   SPACE_CO_TRY(base, with_.templates.catalog().find(tenant, request.template_name()));
@@ -117,6 +143,9 @@ task<warm_pool::claimed> node_sessions::claim_for(const pb::Session& session) {
 /// Once this has succeeded, the session is in the store and owns the sandbox.
 task<shared_sandbox> node_sessions::give_sandbox(pb::SessionRecord& record) {
   const pb::Session& session = record.session();
+  if (host_.cluster) {
+    SPACE_CO_CHECK(co_await with_.templates.provide(session.template_digest()));
+  }
   SPACE_CO_TRY(claimed, co_await claim_for(session));
   const shared_sandbox sandbox = claimed.sandbox;
   record.set_sandbox(sandbox->id);
@@ -126,9 +155,10 @@ task<shared_sandbox> node_sessions::give_sandbox(pb::SessionRecord& record) {
     sandbox->ownership.keep();
     return {};
   };
-  if (session.lifetime() != pb::WITH_CLIENT) {
+  const bool is_durable = session.lifetime() != pb::WITH_CLIENT;
+  if (is_durable || host_.cluster) {  // Other nodes find it by its row.
     SPACE_CO_CHECK(co_await owner_.run_on(host_.store_thread, commit));
-    if (!std::exchange(commit_is_due_, true)) owner_.detach(commit_files_soon());
+    if (is_durable && !std::exchange(commit_is_due_, true)) owner_.detach(commit_files_soon());
   } else {
     // A run has nothing to lose yet, so it does not wait. The row lets it outlast a restart.
     sandbox->ownership.keep();
@@ -146,10 +176,27 @@ task<> node_sessions::commit_files_soon() {
   co_return {};
 }
 
+/// What its session has lost since the snapshot, a branch does not get back.
+task<pb::Network> node_sessions::network_now(std::string tenant, pb::Snapshot source) {
+  if (with_.directory.contains(source.session()))
+    co_return with_.directory.at(source.session()).session().network();
+  if (!host_.cluster) co_return source.settings().network();
+  auto find = [&rows = host_.cluster->rows, tenant, id = source.session()] {
+    return rows.find_session(tenant, id);
+  };
+  const auto elsewhere = co_await owner_.run_on(host_.cluster->lookups, find);
+  if (elsewhere) co_return elsewhere->session().network();
+  if (elsewhere.error().code == code::NOT_FOUND) co_return source.settings().network();
+  co_return failure(elsewhere.error());
+}
+
 task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch request) {
-  if (request.count() > max_branches)
-    co_return fail(code::LIMIT, "at most ", max_branches, " branches at once");
-  const capture how{pb::Snapshot::BRANCH, request.files_only()};
+  SPACE_CO_CHECK(check_branch_count(request.count()));
+  SPACE_CO_CHECK(check_node(request.node(), host_.settings));
+  SPACE_CO_TRY(earlier,
+               co_await made_before(tenant, request.token(), std::max(request.count(), 1U)));
+  if (!earlier.sessions().empty()) co_return earlier;
+  const capture how{pb::Snapshot::BRANCH, request.files_only(), request.token()};
   SPACE_CO_TRY(source, co_await snapshot_of(tenant, request.source(), how));
   const std::string source_backend = backend_of(source.record.sandbox());
   const bool keeps_backend = trim(request.backend()).empty();
@@ -161,18 +208,18 @@ task<pb::SessionList> node_sessions::branch(std::string tenant, pb::Branch reque
   planned.set_backend(chosen.backend);
   planned.set_backend_reason(keeps_backend ? "its source's" : chosen.reason);
   pb::CreateSession as_if;
+  as_if.set_token(request.token());
   if (!moves && chosen.backend == "docker")
     as_if.mutable_limits()->set_disk_bytes(planned.limits().disk_bytes());
   if (planned.limits().disk_bytes() == 0)
     planned.mutable_limits()->set_disk_bytes(host_.settings.disk);
-  // What its session has lost since the snapshot, a branch does not get back.
-  if (const std::string& id = source.record.info().session(); with_.directory.contains(id))
-    *planned.mutable_network() = with_.directory.at(id).session().network();
+  SPACE_CO_TRY(network, co_await network_now(tenant, source.record.info()));
+  *planned.mutable_network() = network;
 
   std::vector<pb::SessionRecord> branches;
   result<std::vector<shared_sandbox>> sandboxes;
   while (sandboxes && branches.size() < std::max(request.count(), 1U)) {
-    auto admitted = admit(tenant, planned, as_if);
+    auto admitted = admit(tenant, planned, as_if, branches.size());
     if (admitted) {
       branches.push_back(std::move(*admitted));
     } else {
@@ -256,14 +303,51 @@ task<session_actor> node_sessions::find(std::string tenant, std::string id_or_na
   co_return session_actor(actor);
 }
 
+task<> node_sessions::claim(pb::Adopt request) {
+  const auto turn = co_await claims_.take_turn();
+  if (with_.directory.contains(request.session())) co_return {};
+  SPACE_CO_CHECK(owner_.check_lease(epoch_));
+  const auto was_lost = std::make_shared<bool>();
+  auto take = [&host = host_, request, epoch = epoch_, was_lost] {
+    return host.cluster->rows.claim(
+        request.tenant(), request.session(), epoch,
+        [&](pb::SessionRecord& record, const pb::SnapshotRecord& uploaded) {
+          *was_lost = cluster::plan_arrival(record, uploaded, host.settings.node_name);
+        });
+  };
+  SPACE_CO_TRY(record, co_await owner_.run_on(host_.store_thread, take));
+  if (with_.directory.contains(request.session())) co_return {};
+  // A request for its name that the store is about to refuse.
+  while (!with_.directory.add(record, false)) co_await owner_.sleep_for(5ms);
+  supervise(request.session(), spawn_session(host_, self_, record));
+  with_.events.publish(
+      record.tenant(), pb::Lifecycle::MOVED, request.session(), record.origin(),
+      concat("to ", host_.settings.node_name, *was_lost ? ": " + record.loss() : ""));
+  ++(*was_lost ? host_.cluster->totals.lost : host_.cluster->totals.drained);
+  publish_counts();
+  co_return {};
+}
+
+task<session_actor> node_sessions::adopt(pb::Adopt request) {
+  if (request.may_claim() && host_.cluster) {
+    SPACE_CO_CHECK(co_await claim(request));
+  }
+  while (with_.directory.is_starting(request.session())) co_await owner_.sleep_for(1ms);
+  auto found = co_await find(request.tenant(), request.session());
+  if (found) co_return found;
+  co_return not_the_owner();  // The store will say what has become of it.
+}
+
 /// `source` names a snapshot, or a session, which then takes one.
 task<pinned_snapshot> node_sessions::snapshot_of(std::string tenant, std::string source,
                                                  capture how) {
+  const pin_snapshot wanted{tenant, source};
   if (canonical_name(source).starts_with(snapshot_prefix))
-    co_return with_.snapshots.pin(tenant, source);
+    co_return co_await with_.snapshots.obtain(wanted);
+  if (host_.cluster && !with_.directory.find(tenant, source)) co_return not_the_owner();
   SPACE_CO_TRY(actor, co_await find_actor(tenant, source));
   auto taken = co_await owner_.ask<pinned_snapshot>(actor, how);
-  if (!taken) {
+  if (!taken && !host_.cluster) {
     SPACE_CO_CHECK(with_.directory.find(tenant, source));  // It may have ended meanwhile.
   }
   co_return taken;
@@ -277,6 +361,14 @@ task<stream_end> node_sessions::read(std::string tenant, pb::ReadSnapshot reques
   pb::Session& settings = *source.record.mutable_info()->mutable_settings();
   if (const auto id = with_.directory.find(tenant, request.source()))
     settings = with_.directory.at(*id).session();
+  const bool compares =
+      request.form() == pb::ReadSnapshot::CHANGES || request.form() == pb::ReadSnapshot::PATCH;
+  const pin_snapshot other{tenant,
+                           request.since().empty() ? settings.start_snapshot() : request.since(),
+                           request.since().empty()};
+  result<pinned_snapshot> fetched;
+  if (compares && host_.cluster) fetched = co_await with_.snapshots.obtain(other);
+  SPACE_CO_CHECK(fetched);
   co_return with_.snapshots.start_read(tenant, request, source, settings.start_snapshot(), client);
 }
 
@@ -300,8 +392,10 @@ void node_sessions::on_changed(const session_changed& news) {
 }
 
 void node_sessions::on_ended(const session_ended& news) {
-  with_.events.publish(with_.directory.at(news.id).tenant(), pb::Lifecycle::REMOVED, news.id, "",
-                       news.why);
+  if (!news.has_moved) {
+    with_.events.publish(with_.directory.at(news.id).tenant(), pb::Lifecycle::REMOVED, news.id, "",
+                         news.why);
+  }
   release(news.id, news.peak_memory);
 }
 
@@ -321,6 +415,11 @@ task<> node_sessions::restart(std::string id, caf::error reason) {
   const auto stored = co_await owner_.run_on(host_.store_thread, load);
   if (stored && !*stored) {
     on_ended({id, 0, ""});  // It died while it was being removed.
+    co_return {};
+  }
+  if (stored && (*stored)->epoch() != epoch_) {
+    co_await owner_.await_lease(epoch_);  // Or it is ours still, under the next.
+    on_ended({id, 0, "", true});
     co_return {};
   }
   const pb::SessionRecord record = stored.value_or(std::nullopt).value_or(with_.directory.at(id));

@@ -21,12 +21,14 @@ class node_sessions {
       : owner_(owner), host_(owner.host), self_(self), with_(with) {}
 
   /// For what the store had at the start.
-  void enter(const std::vector<pb::SessionRecord>& stored);
+  void enter(const std::vector<pb::SessionRecord>& stored, uint64_t epoch);
+  uint64_t epoch() const { return epoch_; }
 
   task<pb::Session> create(std::string tenant, pb::CreateSession request, stream_peer holder);
   task<pb::SessionList> branch(std::string tenant, pb::Branch request);
   task<stream_end> read(std::string tenant, pb::ReadSnapshot request, stream_end client);
   task<session_actor> find(std::string tenant, std::string id_or_name);
+  task<session_actor> adopt(pb::Adopt request);
 
   void on_changed(const session_changed& news);
 
@@ -37,7 +39,10 @@ class node_sessions {
 
  private:
   result<pb::SessionRecord> admit(const std::string& tenant, pb::Session planned,
-                                  const pb::CreateSession& request);
+                                  const pb::CreateSession& request, uint32_t index = 0);
+  task<pb::SessionList> made_before(std::string tenant, std::string token, uint32_t count);
+  task<> claim(pb::Adopt request);
+  task<pb::Network> network_now(std::string tenant, pb::Snapshot source);
   task<warm_pool::claimed> claim_for(const pb::Session& session);
   task<shared_sandbox> give_sandbox(pb::SessionRecord& record);
   task<std::vector<shared_sandbox>> give_sandboxes(std::vector<pb::SessionRecord>& branches,
@@ -58,6 +63,8 @@ class node_sessions {
   local_node::pointer self_;
   collaborators with_;
   std::map<std::string, local_session> actors_;
+  uint64_t epoch_ = 0;
+  turnstile claims_{owner_};
   bool commit_is_due_ = false;
 };
 

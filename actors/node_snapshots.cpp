@@ -38,7 +38,7 @@ result<pinned_snapshot> node_snapshots::publish(snapshot_taken taken) {
   catalog_.add(record);
   services& host = owner_.host;
   host.run_chore(host.store_thread, "cannot complete a snapshot's record",
-                 [&host, record] { return host.state.put(record); });
+                 [&host, record] { return host.local.put(record); });
   events_.publish(record.tenant(), pb::Lifecycle::SNAPSHOT_TAKEN, info.session(), info.id());
   pinned_snapshot pinned = pin(&record);
   *pinned.record.mutable_info()->mutable_parent() = catalog_.show(record).parent();
@@ -66,8 +66,9 @@ result<pinned_snapshot> node_snapshots::pin(const std::string& tenant, const std
   return pin(SPACE_TRY(catalog_.find(tenant, id)));
 }
 
-result<pinned_snapshot> node_snapshots::pin_head_of(const std::string& session) {
-  return pin(sessions_.contains(session) ? catalog_.head_of(sessions_.at(session)) : nullptr);
+pinned_snapshot node_snapshots::pin_head_of(const pin_head& of) {
+  if (!of.token.empty()) return pin(catalog_.taken_with(of.session, of.token));
+  return pin(sessions_.contains(of.session) ? catalog_.head_of(sessions_.at(of.session)) : nullptr);
 }
 
 result<pb::SnapshotList> node_snapshots::list(const std::string& tenant,
@@ -81,20 +82,27 @@ result<pb::SnapshotList> node_snapshots::list(const std::string& tenant,
 }
 
 task<pb::Done> node_snapshots::remove(std::string tenant, std::string id) {
+  if (owner_.host.cluster) co_return co_await remove_shared(tenant, id);
   SPACE_CO_TRY(doomed, pin(tenant, id));
   doomed.record.set_removed(true);
-  auto hide = [&host = owner_.host, record = doomed.record] { return host.state.put(record); };
-  SPACE_CO_CHECK(co_await owner_.run_on(owner_.host.store_thread, hide));
+  auto mark = [&host = owner_.host, record = doomed.record] { return host.local.put(record); };
+  SPACE_CO_CHECK(co_await owner_.run_on(owner_.host.store_thread, mark));
   owner_.host.flush_store_soon();
   const pb::Snapshot& info = doomed.record.info();
   SPACE_CO_CHECK(catalog_.find(tenant, info.id()));  // Another client may have been first.
-  catalog_.hide(info.id());
-  // Again, since its parent's removal may have rewritten the row meanwhile.
-  owner_.host.run_chore(
-      owner_.host.store_thread, "cannot hide a snapshot",
-      [&host = owner_.host, record = *catalog_.get(info.id())] { return host.state.put(record); });
+  hide(info.id());  // Again, since its parent's removal may have rewritten the row meanwhile.
   events_.publish(tenant, pb::Lifecycle::SNAPSHOT_REMOVED, info.session(), info.id());
   co_return pb::Done();
+}
+
+void node_snapshots::hide(const std::string& id) {
+  kept_until_.erase(id);
+  if (catalog_.get(id) == nullptr) return;
+  catalog_.hide(id);
+  owner_.host.run_chore(
+      owner_.host.store_thread, "cannot hide a snapshot",
+      [&host = owner_.host, record = *catalog_.get(id)] { return host.local.put(record); });
+  collect(id);
 }
 
 uint64_t node_snapshots::drop_rolling(const std::string& session) {
@@ -166,15 +174,16 @@ void node_snapshots::collect(const std::string& id) {
   const pb::SnapshotRecord* record = catalog_.get(id);
   if (record == nullptr || is_needed(id)) return;
   const pb::Snapshot& info = record->info();
-  if (record->removed() ||
-      (info.kind() != pb::Snapshot::USER && !sessions_.contains(info.session())))
+  // In a cluster, what outlives a session is the bucket's to keep.
+  const bool outlives = info.kind() == pb::Snapshot::USER && !owner_.host.cluster;
+  if (record->removed() || record->is_copy() || (!outlives && !sessions_.contains(info.session())))
     erase(id);
 }
 
 void node_snapshots::erase(const std::string& id) {
   const pb::SnapshotRecord record = *catalog_.get(id);
   owner_.host.delete_snapshot_soon(backend_of(record.sandbox()), id, catalog_.erase(id));
-  if (!record.removed()) {
+  if (!record.removed() && !owner_.host.cluster) {
     events_.publish(record.tenant(), pb::Lifecycle::SNAPSHOT_REMOVED, record.info().session(), id,
                     "no longer needed");
   }

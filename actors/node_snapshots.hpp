@@ -24,7 +24,13 @@ class node_snapshots {
   result<pinned_snapshot> publish(snapshot_taken taken);
   pinned_snapshot pin(const pb::SnapshotRecord* record);
   result<pinned_snapshot> pin(const std::string& tenant, const std::string& id);
-  result<pinned_snapshot> pin_head_of(const std::string& session);
+  pinned_snapshot pin_head_of(const pin_head& of);
+
+  // ---- node_snapshots_shared.cpp ----
+
+  task<pinned_snapshot> obtain(pin_snapshot which);
+  task<pinned_snapshot> share(share_snapshot order);
+  void drop_stale_copies();
 
   result<pb::SnapshotList> list(const std::string& tenant, const std::string& session) const;
   task<pb::Done> remove(std::string tenant, std::string id);
@@ -41,6 +47,11 @@ class node_snapshots {
   void list_jobs(std::vector<supervised_actor>& into) const { readers_.list(into); }
 
  private:
+  task<pb::SnapshotRecord> look_up(pin_snapshot which);
+  task<> fetch(pb::SnapshotRecord shared);
+  task<pb::Done> remove_shared(std::string tenant, std::string id);
+  void keep_a_while(const pinned_snapshot& used);
+  void hide(const std::string& id);
   bool is_needed(const std::string& id) const;
   void collect(const std::string& id);
   void erase(const std::string& id);
@@ -53,6 +64,8 @@ class node_snapshots {
   node_templates& templates_;
   node_events& events_;
   std::map<std::string, int> pins_;
+  std::set<std::string> fetching_;
+  std::map<std::string, std::pair<std::shared_ptr<provisional>, steady_time>> kept_until_;
   job_list<relay_actor> readers_{owner_, "diffs and exports", services::max_reads};
 };
 

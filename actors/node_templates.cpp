@@ -1,5 +1,6 @@
 #include "actors/node_templates.hpp"
 
+#include "runtime/cluster/member.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/node/session_rules.hpp"
 #include "runtime/node/starter.hpp"
@@ -14,7 +15,37 @@ void node_templates::enter(const pb::TemplateRecord& record) {
     owner_.detach(pin_while_named(record.info().digest()));
 }
 
+task<> node_templates::reload() {
+  const auto turn = co_await changes_.take_turn();
+  auto read = [&host = owner_.host] { return host.state.templates(); };
+  SPACE_CO_TRY(stored, co_await owner_.run_on(owner_.host.store_thread, read));
+  std::map<std::pair<std::string, std::string>, pb::Template> gone;
+  for (const pb::TemplateRecord& record : catalog_.all())
+    gone[{record.tenant(), record.info().name()}] = record.info();
+  for (const pb::TemplateRecord& record : stored) {
+    const auto known = gone.extract({record.tenant(), record.info().name()});
+    if (!known || known.mapped().SerializeAsString() != record.info().SerializeAsString())
+      enter(record);
+  }
+  for (const auto& [place, info] : gone) {
+    catalog_.remove(place.first, place.second);
+    collect(info.digest());
+  }
+  co_return {};
+}
+
+task<> node_templates::provide(std::string digest) {
+  cluster::member* cluster = owner_.host.cluster.get();
+  if (cluster == nullptr || cluster->files.has_template(digest)) co_return {};
+  auto after_deletions = [] { return result<>(); };
+  co_await owner_.run_on(owner_.host.store_thread, after_deletions);
+  auto fetch = [cluster, digest] { return cluster->files.provide_template(digest); };
+  co_return co_await owner_.run_on(cluster->fetches, fetch);
+}
+
 task<> node_templates::pin_while_named(std::string digest) {
+  if (owner_.host.settings.cluster.control_only) co_return {};
+  SPACE_CO_CHECK(co_await provide(digest));
   const isolation_floor floor = floor_for(owner_.host.settings, operator_tenant, true);
   SPACE_CO_TRY(chosen, co_await pool_.route_for(std::string(), floor));
   if (catalog_.has_digest(digest)) pool_.pin(chosen.backend, digest);
@@ -44,6 +75,7 @@ task<pb::Template> node_templates::publish(template_unpacked unpacked) {
   auto record = [&host = owner_.host, unpacked]() -> result<> {
     SPACE_TRY(host.templates.publish(unpacked.draft, unpacked.record.info().digest()));
     unpacked.ownership->keep();
+    if (host.cluster) host.cluster->files.note_template(unpacked.record.info().digest(), true);
     SPACE_TRY(host.state.put(unpacked.record));
     return host.state.flush();
   };
@@ -74,6 +106,7 @@ void node_templates::collect(const std::string& digest) {
   pool_.drop(digest);
   if (sessions_.needs(digest) || snapshots_.uses_template(digest)) return;
   services& host = owner_.host;
+  if (host.cluster) host.cluster->files.note_template(digest, false);
   host.run_chore(
       host.store_thread, "cannot delete a template's files", [&host, digest]() -> result<> {
         // An import may have given it a name again, of which we have not yet heard.

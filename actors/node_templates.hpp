@@ -20,6 +20,12 @@ class node_templates {
   /// For a template that the store has already.
   void enter(const pb::TemplateRecord& record);
 
+  /// For what other nodes have changed.
+  task<> reload();
+
+  /// In a cluster, fetches its files unless they are here. Something must need them already.
+  task<> provide(std::string digest);
+
   result<stream_end> start_import(const std::string& tenant, pb::ImportTemplate request,
                                   const stream_end& client);
   task<pb::Template> publish(template_unpacked unpacked);

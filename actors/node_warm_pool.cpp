@@ -28,9 +28,7 @@ warm_pool::warm_pool(actor_state& owner, local_node::pointer self)
 }
 
 warm_pool::shelf& warm_pool::shelf_for(const slot_kind& kind) {
-  const config& settings = owner_.host.settings;
-  return shelves_.try_emplace(kind, shelf{{settings.warm_min, settings.warm_max, false}, {}})
-      .first->second;
+  return shelves_.try_emplace(kind, shelf{{least_, most_, false}, {}}).first->second;
 }
 
 task<route> warm_pool::route_for(std::string asked, isolation_floor floor) {
@@ -86,7 +84,7 @@ void warm_pool::pin(const std::string& backend, const std::string& template_dige
   fit_disk_to_backend(usual, {}, settings, "");
   for (const bool durable : {false, true}) {
     shelf_for(slot_kind::of(owner_.host, backend, template_digest, usual.limits(), durable))
-        .demand = {settings.warm_min, settings.warm_max, true};
+        .demand = {least_, most_, true};
   }
   refill();
 }
@@ -116,7 +114,7 @@ void warm_pool::refill_soon(std::chrono::milliseconds delay) {
 }
 
 void warm_pool::refill() {
-  const size_t most_in_all = 4 * size_t{owner_.host.settings.warm_max};
+  const size_t most_in_all = 4 * size_t{most_};
   while (refilling_ && !refill_is_due_ && starting_ < owner_.host.cores) {
     size_t in_all = 0;
     const std::pair<const slot_kind, shelf>* emptiest = nullptr;
@@ -169,16 +167,48 @@ bool warm_pool::discard(const slot_kind& kind, const pool_slot_actor& actor) {
   return removed > 0;
 }
 
+void warm_pool::trim_shelf(const slot_kind& kind, shelf& of) {
+  while (of.slots.size() > of.demand.target()) {
+    const pool_slot_actor surplus = of.slots.back().actor;
+    discard(kind, surplus);
+    caf::anon_send_exit(surplus, caf::exit_reason::user_shutdown);
+  }
+}
+
+pb::PoolList warm_pool::show(const pb::GetPools& request) {
+  if (!request.has_resize()) return show();
+  least_ = request.resize().least();
+  most_ = request.resize().most();
+  for (auto& [kind, each] : shelves_) {
+    each.demand.resize(least_, most_);
+    trim_shelf(kind, each);
+  }
+  refill();
+  return show();
+}
+
+pb::PoolList warm_pool::show() const {
+  pb::PoolList all;
+  for (const auto& [kind, each] : shelves_) {
+    pb::PoolList::Pool& pool = *all.add_pools();
+    pool.set_node(owner_.host.settings.node_name);
+    pool.set_backend(kind.backend);
+    pool.set_template_digest(kind.template_digest);
+    pool.set_is_for_runs(!kind.durable);
+    pool.set_ready(std::ranges::count(each.slots, true, &slot::ready));
+    pool.set_target(each.demand.target());
+    pool.mutable_sizes()->set_least(least_);
+    pool.mutable_sizes()->set_most(most_);
+  }
+  return all;
+}
+
 task<> warm_pool::follow_demand() {
   for (;;) {
     co_await owner_.sleep_for(pool_demand::period);
     for (auto& [kind, each] : shelves_) {
       each.demand.end_period();
-      while (each.slots.size() > each.demand.target()) {
-        const pool_slot_actor surplus = each.slots.back().actor;
-        discard(kind, surplus);
-        caf::anon_send_exit(surplus, caf::exit_reason::user_shutdown);
-      }
+      trim_shelf(kind, each);
     }
     std::erase_if(shelves_, [](const auto& entry) { return entry.second.demand.target() == 0; });
   }

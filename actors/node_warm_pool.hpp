@@ -32,6 +32,10 @@ class warm_pool {
   /// While the node is short of memory, nothing is refilled.
   void set_refilling(bool allowed);
 
+  /// After resizing them, if the request says so.
+  pb::PoolList show(const pb::GetPools& request);
+  pb::PoolList show() const;
+
   void list_slots(std::vector<supervised_actor>& into) const;
 
  private:
@@ -49,12 +53,15 @@ class warm_pool {
   void refill();
   task<> stock(slot_kind kind);
   bool discard(const slot_kind& kind, const pool_slot_actor& actor);
+  void trim_shelf(const slot_kind& kind, shelf& of);
   task<> follow_demand();
   void publish_count() const;
 
   actor_state& owner_;
   local_node::pointer self_;
   std::map<slot_kind, shelf> shelves_;
+  uint32_t least_ = owner_.host.settings.warm_min;
+  uint32_t most_ = owner_.host.settings.warm_max;
   size_t starting_ = 0;
   bool refilling_ = true;
   bool refill_is_due_ = false;

@@ -28,6 +28,8 @@ session::session(interface::pointer self, services& shared, local_node node,
   follow(node_.address());
   if (*channel) {
     supervise_sandbox(std::move(*channel));
+  } else if (record_.needs_files() || record_.wakes_on_arrival()) {
+    detach(in_turn(arrive()));
   } else if (info().state() == pb::SUSPENDED && !record_.saved_processes().empty()) {
     detach(in_turn(stop_sandbox()));  // Its row is written before that.
   } else {
@@ -38,25 +40,23 @@ session::session(interface::pointer self, services& shared, local_node node,
 }
 
 session::interface::behavior_type session::behavior() {
-  return {
-      on_get_status(),
-      on_stop_actor(),
-      [this](const pb::InspectSession&) { return respond(inspect()); },
-      [this](const pb::RemoveSession&) { return respond(in_turn(remove())); },
-      [this](const pb::KeepSession& request) { return respond(in_turn(keep(request.ttl_ms()))); },
-      [this](const pb::ChangeState& request) { return respond(in_turn(change_state(request))); },
-      [this](const pb::TakeSnapshot& request) { return respond(in_turn(take_snapshot(request))); },
-      [this](const pb::Rollback& request) { return respond(in_turn(roll_back(request))); },
-      [this](const pb::ChangeNetwork& request) {
-        return respond(in_turn(change_network(request)));
-      },
-      [this](pb::GuestRequest& request, stream_end& client) {
-        return respond(open(std::move(request), std::move(client)));
-      },
-      [this](hold_atom, const stream_peer& holder) { hold(holder); },
-      [this](freeze_for_memory order) { detach(in_turn(freeze_for_node(order.frozen))); },
-      [this](tick) { on_tick(); },
-      [this](capture how) { return respond(in_turn(snapshot_now(how))); }};
+  return {on_get_status(),
+          on_stop_actor(),
+          [this](const pb::InspectSession&) { return respond(inspect()); },
+          [this](const pb::RemoveSession&) { return serve(remove()); },
+          [this](const pb::KeepSession& request) { return serve(keep(request.ttl_ms())); },
+          [this](const pb::ChangeState& request) { return serve(change_state(request)); },
+          [this](const pb::TakeSnapshot& request) { return serve(take_snapshot(request)); },
+          [this](const pb::Rollback& request) { return serve(roll_back(request)); },
+          [this](const pb::ChangeNetwork& request) { return serve(change_network(request)); },
+          [this](const pb::HandOver& request) { return serve(hand_over(request.files_only())); },
+          [this](pb::GuestRequest& request, stream_end& client) {
+            return respond(open(std::move(request), std::move(client)));
+          },
+          [this](hold_atom, const stream_peer& holder) { hold(holder); },
+          [this](freeze_for_memory order) { detach(in_turn(freeze_for_node(order.frozen))); },
+          [this](tick) { on_tick(); },
+          [this](capture how) { return serve(snapshot_now(how)); }};
 }
 
 void session::describe(pb::ActorStatus& status) const {
@@ -171,6 +171,7 @@ task<> session::recover_from(caf::error reason) {
 
 /// Finds the sandbox again that ran before this actor did.
 task<> session::adopt() {
+  if (record_.needs_files()) co_return co_await fetch_files();
   if (sandbox_ || info().state() == pb::SUSPENDED) co_return {};
   if (!record_.saved_processes().empty()) {  // It was cut off while waking, and can do that again.
     SPACE_CO_CHECK(co_await stop_sandbox());
@@ -222,6 +223,8 @@ result<> session::check_backend() const {
 // saved processes until they run, and a backend restores those only with their snapshot's files.
 task<> session::wake(bool files_only) {
   SPACE_CO_CHECK(check_backend());
+  record_.clear_is_uploaded();
+  record_.clear_wakes_on_arrival();
   SPACE_CO_CHECK(co_await move_on(session_event::resume, std::string()));
   sandbox_plan plan = plan_sandbox(record_);
   if (!files_only) plan.processes_from = record_.saved_processes();
@@ -273,7 +276,12 @@ task<stream_end> session::open(pb::GuestRequest request, stream_end client) {
     add_placeholders(*request.mutable_exec()->mutable_session_defaults());
   }
   {
+    SPACE_CO_CHECK(check_lease(record_.epoch()));
     const auto turn = co_await turns_.take_turn();
+    SPACE_CO_CHECK(check_lease(record_.epoch()));
+    if (!record_.loss().empty()) {
+      SPACE_CO_CHECK(co_await report_loss(request.exec().token()));
+    }
     SPACE_CO_CHECK(co_await adopt());
     SPACE_CO_CHECK(state_after(info().state(), event_of(request)));
     last_active_ = std::chrono::steady_clock::now();

@@ -24,7 +24,16 @@ class session : public actor_state {
   template <class T>
   task<T> in_turn(task<T> step) {
     const auto turn = co_await turns_.take_turn();
+    if (host.cluster) co_await await_lease(record_.epoch());
     co_return co_await step;
+  }
+
+  /// A client does not wait for a lease: the session may come to have another owner.
+  template <class T>
+  caf::result<T> serve(task<T> step) {
+    if (const result<> leased = check_lease(record_.epoch()); !leased)
+      return to_caf(leased.error());
+    return respond(in_turn(std::move(step)));
   }
 
   // ---- session.cpp: its record and its sandbox ----
@@ -65,22 +74,32 @@ class session : public actor_state {
   /// accepted leaving them out.
   task<bool> check_processes(bool files_only, const char* fate);
   task<pinned_snapshot> run_snapshot_job(pb::Snapshot::Kind kind, snapshot_mode mode,
-                                         bool files_only);
+                                         bool files_only, std::string token);
   snapshot_mode files_mode(bool busy) const;
   task<pinned_snapshot> snapshot_now(capture how);
   task<pinned_snapshot> roll(const pb::FileSurvey& files);
   task<pb::Snapshot> take_snapshot(pb::TakeSnapshot request);
   task<> suspend_sandbox(bool files_only);
-  task<> suspend_as(snapshot_mode mode, std::string why);
+  task<> suspend_as(snapshot_mode mode, std::string why, pb::Error::Code fate = code::SANDBOX_LOST);
   task<pb::Snapshot> roll_back(pb::Rollback request);
   task<pb::Snapshot> replace_files(const pinned_snapshot& target, snapshot_mode mode,
-                                   bool files_only);
+                                   const pb::Rollback& request);
   task<pb::FileSurvey> survey(const pinned_snapshot& head);
   void on_tick();
   task<> take_rolling_snapshot();
   uint64_t disk_allowance() const;
   task<> allow_extra_disk(uint64_t bytes);
   task<> suspend_if_idle();
+
+  // ---- session_moves.cpp: in a cluster ----
+
+  task<pinned_snapshot> share(pinned_snapshot taken);
+  task<> upload_head();
+  task<pb::Done> hand_over(bool files_only);
+  task<> upload_whole(bool files_only);
+  task<> arrive();
+  task<> fetch_files();
+  task<> report_loss(std::string token);
 
   // ---- session_lifetime.cpp ----
 
@@ -111,6 +130,8 @@ class session : public actor_state {
   steady_time next_roll_;
   uint64_t cpu_seen_us_ = 0;
   bool may_have_changed_ = false;
+  bool upload_is_due_ = host.cluster != nullptr;
+  turnstile uploads_{*this};
 
   caf::actor_addr holder_;
   event_loop::timer holder_timer_{host.loop};

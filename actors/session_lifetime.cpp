@@ -103,8 +103,10 @@ task<pb::Done> session::keep(uint64_t ttl_ms) {
 
 /// `why` is empty if the user asked for it.
 task<> session::end(std::string why) {
-  auto forget = [&host = host, id = info().id()] { return host.state.remove_session(id); };
-  if (info().lifetime() == pb::WITH_CLIENT) {
+  auto forget = [&host = host, id = info().id(), epoch = record_.epoch()] {
+    return host.state.remove_session(id, epoch);
+  };
+  if (info().lifetime() == pb::WITH_CLIENT && !host.cluster) {
     host.run_chore(host.store_thread, "cannot forget a run", forget);
   } else {
     SPACE_CO_CHECK(co_await run_on(host.store_thread, forget));

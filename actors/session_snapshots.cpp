@@ -9,6 +9,9 @@
 namespace space {
 namespace {
 
+constexpr size_t max_token_bytes = 64;
+constexpr int remembered_rollbacks = 8;
+
 pb::Snapshot shown(const pinned_snapshot& taken) {
   pb::Snapshot info = taken.record.info();
   info.clear_settings();
@@ -51,12 +54,13 @@ snapshot_mode session::files_mode(bool busy) const {
 }
 
 task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, snapshot_mode mode,
-                                                bool files_only) {
+                                                bool files_only, std::string token) {
   const pin_head ours{info().id()};
   SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
   pb::SnapshotRecord draft;
   draft.set_tenant(record_.tenant());
   draft.set_sandbox(record_.sandbox());
+  draft.set_token(token.substr(0, max_token_bytes));
   pb::Snapshot& snapshot = *draft.mutable_info();
   snapshot.set_id(concat(snapshot_prefix, random_hex(session_id_digits)));
   snapshot.set_session(info().id());
@@ -73,8 +77,14 @@ task<pinned_snapshot> session::run_snapshot_job(pb::Snapshot::Kind kind, snapsho
   snapshot_job_ = spawn_snapshot_job(host, interface(self_), node_, std::move(draft), plan);
   auto taken = co_await ask<pinned_snapshot>(snapshot_job_, await_snapshot());
   snapshot_job_ = nullptr;
-  if (mode == snapshot_mode::processes || (saves_processes(mode) && !taken))
-    co_await rejoin_guest();
+  if (mode == snapshot_mode::processes) co_await rejoin_guest();
+  if (taken && host.cluster && kind == pb::Snapshot::ROLLING) {
+    upload_is_due_ = true;
+    detach(upload_head());
+  } else if (taken && host.cluster) {
+    taken = co_await share(*taken);
+  }
+  if (mode == snapshot_mode::processes_and_halt && !taken) co_await rejoin_guest();
   if (taken) co_return taken;
   // If the job was killed, the launcher may still have the sandbox frozen for it.
   if (sandbox_) co_await set_frozen(should_be_frozen());
@@ -93,6 +103,15 @@ task<pb::FileSurvey> session::survey(const pinned_snapshot& head) {
 
 /// A rolling one is taken only if the last no longer shows the files as they are.
 task<pinned_snapshot> session::snapshot_now(capture how) {
+  if (record_.needs_files()) {
+    SPACE_CO_CHECK(co_await fetch_files());
+  }
+  if (!how.token.empty()) {
+    const pin_head repeated{info().id(), how.token.substr(0, max_token_bytes)};
+    SPACE_CO_TRY(earlier, co_await ask<pinned_snapshot>(node_, repeated));
+    if (earlier.pin && !earlier.record.removed()) co_return co_await share(earlier);
+  }
+  SPACE_CO_CHECK(co_await report_loss(how.token));
   if (how.kind == pb::Snapshot::ROLLING) {
     const pin_head ours{info().id()};
     SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
@@ -102,14 +121,14 @@ task<pinned_snapshot> session::snapshot_now(capture how) {
     co_return co_await roll(files);
   }
   SPACE_CO_TRY(busy, co_await check_processes(how.files_only, "a snapshot cannot hold"));
-  co_return co_await run_snapshot_job(
-      how.kind, busy && !how.files_only ? snapshot_mode::processes : files_mode(busy),
-      how.files_only);
+  const snapshot_mode mode = busy && !how.files_only ? snapshot_mode::processes : files_mode(busy);
+  co_return co_await run_snapshot_job(how.kind, mode, how.files_only, how.token);
 }
 
 task<pinned_snapshot> session::roll(const pb::FileSurvey& files) {
   SPACE_CO_TRY(busy, co_await check_processes(true, ""));
-  SPACE_CO_TRY(taken, co_await run_snapshot_job(pb::Snapshot::ROLLING, files_mode(busy), true));
+  SPACE_CO_TRY(taken, co_await run_snapshot_job(pb::Snapshot::ROLLING, files_mode(busy), true,
+                                                std::string()));
   if (files.snapshots_count()) {
     SPACE_CO_CHECK(co_await allow_extra_disk(
         std::min(taken.record.facts().disk_bytes(), info().limits().disk_bytes())));
@@ -118,10 +137,12 @@ task<pinned_snapshot> session::roll(const pb::FileSurvey& files) {
 }
 
 task<pb::Snapshot> session::take_snapshot(pb::TakeSnapshot request) {
-  if (request.kind() != pb::Snapshot::USER && request.kind() != pb::Snapshot::START) {
+  if (request.kind() != pb::Snapshot::USER && request.kind() != pb::Snapshot::START &&
+      (request.kind() != pb::Snapshot::BRANCH || !host.cluster)) {
     co_return fail(code::INVALID, "only the node takes snapshots of that kind");
   }
-  const capture how{request.kind(), request.files_only() || request.kind() == pb::Snapshot::START};
+  const capture how{request.kind(), request.files_only() || request.kind() == pb::Snapshot::START,
+                    request.token()};
   SPACE_CO_TRY(taken, co_await snapshot_now(how));
   if (request.kind() == pb::Snapshot::START) {
     pb::Session changed = info();
@@ -143,8 +164,9 @@ task<> session::suspend_sandbox(bool files_only) {
 }
 
 // The volume stays beside its snapshot. They share all their data, and waking needs no commit.
-task<> session::suspend_as(snapshot_mode mode, std::string why) {
-  SPACE_CO_TRY(taken, co_await run_snapshot_job(pb::Snapshot::SUSPEND, mode, true));
+task<> session::suspend_as(snapshot_mode mode, std::string why, pb::Error::Code fate) {
+  SPACE_CO_TRY(taken, co_await run_snapshot_job(pb::Snapshot::SUSPEND, mode, true, std::string()));
+  record_.set_is_uploaded(host.cluster != nullptr);
   if (!saves_processes(mode)) {
     dismiss_sandbox("the session was suspended");
     SPACE_CO_CHECK(co_await stop_sandbox());
@@ -154,10 +176,12 @@ task<> session::suspend_as(snapshot_mode mode, std::string why) {
   record_.set_saved_processes(taken.record.info().id());
   if (const result<> saved = co_await move_on(session_event::suspend, why); !saved) {
     record_.clear_saved_processes();
+    record_.clear_is_uploaded();
     co_await rejoin_guest();
     co_return saved;
   }
-  dismiss_sandbox("the session was suspended");
+  dismiss_sandbox("the session was suspended", fate);
+  short_of_memory_ = false;
   auto flush = [&host = host] { return host.state.flush(); };
   const result<> flushed = co_await run_on(host.flushes, flush);
   SPACE_CO_CHECK(co_await stop_sandbox());
@@ -165,6 +189,9 @@ task<> session::suspend_as(snapshot_mode mode, std::string why) {
 }
 
 task<pb::Snapshot> session::roll_back(pb::Rollback request) {
+  for (const pb::DoneRollback& done : record_.rollbacks()) {
+    if (done.token() == request.token().substr(0, max_token_bytes)) co_return done.replaced();
+  }
   SPACE_CO_CHECK(check_backend());
   const pin_snapshot wanted{record_.tenant(), request.snapshot()};
   SPACE_CO_TRY(target, co_await ask<pinned_snapshot>(node_, wanted));
@@ -179,10 +206,9 @@ task<pb::Snapshot> session::roll_back(pb::Rollback request) {
   if (busy) {
     SPACE_CO_CHECK(co_await set_frozen(true));
   }
-  const auto replaced = co_await replace_files(
-      target,
-      busy && !request.files_only() ? snapshot_mode::processes_and_halt : snapshot_mode::files,
-      request.files_only());
+  const snapshot_mode mode =
+      busy && !request.files_only() ? snapshot_mode::processes_and_halt : snapshot_mode::files;
+  const auto replaced = co_await replace_files(target, mode, request);
   if (!replaced && busy) {
     if (!request.files_only()) co_await rejoin_guest();
     co_await set_frozen(should_be_frozen());
@@ -192,7 +218,8 @@ task<pb::Snapshot> session::roll_back(pb::Rollback request) {
 
 // The new sandbox is made beside the old, and one row switches between them.
 task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapshot_mode mode,
-                                          bool files_only) {
+                                          const pb::Rollback& request) {
+  const bool files_only = request.files_only();
   shared_sandbox warm;
   if (files_only || !target.record.info().has_processes()) {
     const claim_warm wanted{info()};
@@ -203,12 +230,20 @@ task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapsho
     return host.starter->from_snapshot(backend_of(plan.id), target.record, files_only, plan, warm);
   };
   auto starting = begin(run_on(host.snapshots, start));
-  SPACE_CO_TRY(replaced, co_await run_snapshot_job(pb::Snapshot::REPLACED, mode, files_only));
+  SPACE_CO_TRY(replaced,
+               co_await run_snapshot_job(pb::Snapshot::REPLACED, mode, files_only, std::string()));
   SPACE_CO_TRY(fresh, co_await starting);
 
   session_changed news{record_, ""};
   news.record.set_sandbox(fresh->id);
   news.record.clear_saved_processes();
+  news.record.clear_is_uploaded();
+  if (!request.token().empty()) {
+    auto& done = *news.record.mutable_rollbacks();
+    if (done.size() == remembered_rollbacks) done.erase(done.begin());
+    done.Add()->set_token(request.token().substr(0, max_token_bytes));
+    *done.rbegin()->mutable_replaced() = shown(replaced);
+  }
   news.record.set_origin(target.record.info().id());
   SPACE_CO_TRY(next, state_after(info().state(), session_event::roll_back));
   news.record.mutable_session()->set_state(next);
@@ -236,6 +271,7 @@ task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapsho
 // ---- By the clock ----
 
 void session::on_tick() {
+  if (upload_is_due_) detach(upload_head());
   if (!sandbox_ || !turns_.is_free() || info().lifetime() == pb::WITH_CLIENT) return;
   const config& settings = host.settings;
   const steady_time now = std::chrono::steady_clock::now();

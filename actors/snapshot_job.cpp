@@ -40,10 +40,10 @@ class snapshot_job : public actor_state {
         [&host = host, backend = backend_of(record_.sandbox()), id = record_.info().id()] {
           host.delete_snapshot_soon(backend, id);
         });
-    auto write = [&host = host, record = record_, ownership] { return host.state.put(record); };
+    auto write = [&host = host, record = record_, ownership] { return host.local.put(record); };
     SPACE_CO_CHECK(co_await run_on(host.store_thread, write));
 
-    auto flush = [&host = host] { return host.state.flush(); };
+    auto flush = [&host = host] { return host.local.flush(); };
     auto flushing = begin(run_on(host.flushes, flush));
     auto snapshot = [&host = host, sandbox = record_.sandbox(), plan = plan_, ownership] {
       return host.backends.of(sandbox).snapshot(sandbox, plan);

@@ -13,6 +13,7 @@
 #include "actors/support/blocking.hpp"
 #include "actors/support/cluster_config.hpp"
 #include "actors/support/loop_scheduler.hpp"
+#include "runtime/cluster/moving_in.hpp"
 #include "runtime/e2b/server.hpp"
 #include "runtime/egress/engine.hpp"
 #include "runtime/launcher/id_ranges.hpp"
@@ -32,7 +33,7 @@ namespace {
 constexpr const char* default_config = "/etc/space/spaced.toml";
 
 constexpr std::string_view usage =
-    R"(Usage: spaced [--state-dir DIR] [--config FILE] [--cgroup PATH] [--stop-machines]
+    R"(Usage: spaced [--state-dir DIR] [--config FILE] [OPTIONS]
 
 Hosts sandboxes. Runs in the foreground, and logs JSON to stderr.
 It starts as root, or else has only the Docker backend.
@@ -43,6 +44,8 @@ Sessions keep running when it stops, and the next start adopts them.
   --cgroup PATH     where sandboxes live, unless native.cgroup says (default: its own cgroup)
   --stop-machines   instead, have each microVM write out its files, end it, and exit.
                     For the host's shutdown, once spaced has stopped.
+  --move-into-cluster
+                    instead, give a new cluster all that this single node has, and exit
   --version, --help
 )";
 
@@ -52,13 +55,15 @@ struct arguments {
   std::string cgroup;
   std::string_view only_print;
   bool stops_machines = false;
+  bool moves_in = false;
 };
 
 result<arguments> parse_arguments(int count, char** values) {
-  constexpr std::array<option, 7> options{{{"state-dir", required_argument, nullptr, 's'},
+  constexpr std::array<option, 8> options{{{"state-dir", required_argument, nullptr, 's'},
                                            {"config", required_argument, nullptr, 'c'},
                                            {"cgroup", required_argument, nullptr, 'g'},
                                            {"stop-machines", no_argument, nullptr, 'm'},
+                                           {"move-into-cluster", no_argument, nullptr, 'j'},
                                            {"version", no_argument, nullptr, 'v'},
                                            {"help", no_argument, nullptr, 'h'}}};
   arguments given;
@@ -68,6 +73,7 @@ result<arguments> parse_arguments(int count, char** values) {
     if (found == 'c') given.config_file = optarg;
     if (found == 'g') given.cgroup = optarg;
     if (found == 'm') given.stops_machines = true;
+    if (found == 'j') given.moves_in = true;
     if (found == 'v') given.only_print = "spaced " SPACE_VERSION "\n";
     if (found == 'h') given.only_print = usage;
     if (found == ':') return fail(code::INVALID, values[optind - 1], " needs a value");
@@ -137,7 +143,8 @@ result<> serve(const local_daemon& daemon, services& host, const tls_identity& o
   return {};
 }
 
-result<> run_actors(services& host, const access_list& access, doors& open) {
+result<> run_actors(services& host, const access_list& access, doors& open,
+                    const std::optional<cluster::identity>& issued) {
   const config& settings = host.settings;
   for (const auto& where : {std::optional(settings.admin_listen), settings.metrics_listen,
                             settings.remote_listen, settings.e2b_listen}) {
@@ -151,8 +158,10 @@ result<> run_actors(services& host, const access_list& access, doors& open) {
     });
     if (!served) log::error("no metrics", {{"cause", served.error().message}});
   }
-  const node_identities identities = SPACE_TRY(make_identities());
+  const node_identities identities =
+      issued ? node_identities{issued->tls, issued->tls} : SPACE_TRY(make_identities());
   cluster_config actor_config;
+  issued ? actor_config.hang_up_after(settings.cluster.lease) : actor_config.stay_silent();
   SPACE_TRY(actor_config.present(identities.node));
   schedule_on(actor_config, host.loop);
   caf::actor_system system(actor_config);
@@ -175,6 +184,9 @@ result<> run(const arguments& given) {
   config settings = SPACE_TRY(load_config(given.config_file));
   if (settings.cgroup.empty()) settings.cgroup = given.cgroup;
   SPACE_TRY(log::set_level(settings.log_level));
+  const auto issued = SPACE_TRY(cluster::settle_config(settings));
+  if (given.moves_in && !issued)
+    return fail(code::INVALID, "the config has no [cluster] to move into");
   SPACE_TRY(node_backends::check_user(settings));
   SPACE_TRY(start_clean());
   const state_folder state = SPACE_TRY(state_folder::open(given.state_dir));
@@ -183,18 +195,21 @@ result<> run(const arguments& given) {
   ::uname(&names);
   const auto backends = SPACE_TRY(node_backends::open(settings, state, names.nodename));
   const access_list access(settings);
-  const auto kept = SPACE_TRY(private_state::open(SPACE_TRY(state.private_folder()), settings));
+  const auto kept =
+      SPACE_TRY(private_state::open(SPACE_TRY(state.private_folder()), settings, given.moves_in));
   auto entrance = SPACE_TRY(remote::entrance::open(settings, state, *kept, names.nodename));
   auto e2b_entrance = SPACE_TRY(e2b::open_entrance(settings, state, *kept, names.nodename));
   const auto reserved = reserve_ports(settings);
   doors open{std::move(entrance), std::move(e2b_entrance), SPACE_TRY(state.listen()),
              SPACE_TRY(catch_stop_signals()), backends->lifeline()};
-  if (!settings.only_docker)
+  if (!settings.only_docker && ::geteuid() == 0)
     SPACE_TRY(drop_root(launcher::first_id_of(settings.first_id, launcher::daemon_range)));
 
   event_loop loop;
   services host(std::move(settings), loop, backends->all(), backends->templates(), *kept);
-  return run_actors(host, access, open);
+  if (host.cluster) SPACE_TRY(host.cluster->join());
+  if (given.moves_in) return cluster::move_in(host, *host.cluster);
+  return run_actors(host, access, open, issued);
 }
 
 }  // namespace

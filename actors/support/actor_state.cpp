@@ -1,5 +1,6 @@
 #include "actors/support/actor_state.hpp"
 
+#include "runtime/cluster/member.hpp"
 #include "runtime/node/log.hpp"
 
 namespace space {
@@ -43,9 +44,7 @@ actor_state::actor_state(caf::scheduled_actor* self, services& shared, std::stri
         message.content().get_as<continuation>(0).work();
         return caf::message();
       });
-  self->set_down_handler([this](caf::down_msg& down) {
-    if (const auto watched = watched_.extract(down.source)) watched.mapped()(down.reason);
-  });
+  self->set_down_handler([this](caf::down_msg& down) { on_down(down); });
   // By default, a stray error would kill the actor.
   self->set_error_handler([this](caf::error& cause) {
     log::debug("a stray error", {{"actor", kind_}, {"cause", from_caf(cause).message}});
@@ -54,6 +53,7 @@ actor_state::actor_state(caf::scheduled_actor* self, services& shared, std::stri
 
 actor_state::~actor_state() {
   for (const auto& [other, handler] : watched_) actor_->demonitor(other);
+  for (const auto& [other, count] : remote_receivers_) actor_->demonitor(other);
 }
 
 void actor_state::cancel_tasks() {
@@ -87,16 +87,58 @@ task<> actor_state::sleep_for(std::chrono::milliseconds time) {
   co_return {};
 }
 
+result<> actor_state::check_lease(uint64_t epoch) const {
+  if (!host.cluster || host.cluster->lease.holds(epoch)) return {};
+  return fail(code::INTERRUPTED, "node ", host.settings.node_name,
+              " has no lease, since it does not reach the cluster's database");
+}
+
+task<> actor_state::await_lease(uint64_t epoch) {
+  while (!check_lease(epoch)) co_await sleep_for(50ms);
+  co_return {};
+}
+
+// CAF fails the requests of a local actor that dies, but not those of a lost host.
 caf::message_id actor_state::send_request(const caf::strong_actor_ptr& receiver,
                                           caf::message contents) {
   const caf::message_id id = actor_->new_request_id(caf::message_priority::normal);
   receiver->enqueue(actor_->ctrl(), id, std::move(contents), actor_->context());
   actor_->request_response_timeout(caf::duration(request_timeout), id);
+  if (receiver->node() != actor_->node()) {
+    const auto address = caf::actor_cast<caf::actor_addr>(receiver);
+    if (!is_monitored(address)) actor_->monitor(receiver);
+    remote_requests_[id.response_id()] = address;
+    ++remote_receivers_[address];
+  }
   return id.response_id();
 }
 
+void actor_state::forget_request(caf::message_id id) {
+  actor_->clock().cancel_request_timeout(actor_, id);
+  const auto request = remote_requests_.extract(id);
+  if (!request || --remote_receivers_[request.mapped()] > 0) return;
+  remote_receivers_.erase(request.mapped());
+  if (!is_monitored(request.mapped())) actor_->demonitor(request.mapped());
+}
+
+void actor_state::on_down(const caf::down_msg& down) {
+  if (remote_receivers_.erase(down.source) > 0) {
+    std::erase_if(remote_requests_, [&](const auto& request) {
+      if (request.second != down.source) return false;
+      actor_->eq_impl(request.first, nullptr, nullptr, caf::error(caf::sec::request_receiver_down));
+      return true;
+    });
+  }
+  if (const auto watched = watched_.extract(down.source)) watched.mapped()(down.reason);
+}
+
+bool actor_state::is_monitored(const caf::actor_addr& other) const {
+  return watched_.contains(other) || remote_receivers_.contains(other);
+}
+
 void actor_state::watch(const caf::actor_addr& other, exit_handler on_exit) {
-  if (!watched_.try_emplace(other, std::move(on_exit)).second) return;
+  const bool was_monitored = is_monitored(other);
+  if (!watched_.try_emplace(other, std::move(on_exit)).second || was_monitored) return;
   if (const auto alive = caf::actor_cast<caf::strong_actor_ptr>(other)) {
     actor_->monitor(alive);
   } else {
@@ -106,7 +148,7 @@ void actor_state::watch(const caf::actor_addr& other, exit_handler on_exit) {
 }
 
 void actor_state::unwatch(const caf::actor_addr& other) {
-  if (watched_.erase(other) > 0) actor_->demonitor(other);
+  if (watched_.erase(other) > 0 && !is_monitored(other)) actor_->demonitor(other);
 }
 
 void actor_state::follow(const caf::actor_addr& supervisor) {
@@ -129,6 +171,7 @@ task<pb::ActorStatus> actor_state::collect_status() {
   pb::ActorStatus status;
   status.set_id(actor_->id());
   status.set_kind(kind_);
+  status.set_age_ms((std::chrono::steady_clock::now() - born_) / 1ms);
   describe(status);
   const std::vector<supervised_actor> below = children();
   for (const supervised_actor& child : below) {

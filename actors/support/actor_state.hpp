@@ -63,6 +63,10 @@ class actor_state {
 
   task<> sleep_for(std::chrono::milliseconds time);
 
+  /// In a cluster, waits while that lease has lapsed. If it is revoked, the node ends the actor.
+  task<> await_lease(uint64_t epoch);
+  result<> check_lease(uint64_t epoch) const;
+
   template <class Reply, class Handle, class... Parts>
   task<Reply> ask(Handle receiver, Parts... parts) {
     static_assert(std::is_same_v<caf::response_type_t<typename Handle::signatures, Parts...>,
@@ -74,7 +78,7 @@ class actor_state {
       const caf::message_id id = send_request(caf::actor_cast<caf::strong_actor_ptr>(receiver),
                                               caf::make_message(std::move(parts)...));
       const auto finish = [this, id, self, &outcome](result<Reply> answer) {
-        actor_->clock().cancel_request_timeout(actor_, id);
+        forget_request(id);
         outcome = std::move(answer);
         self.resume();
       };
@@ -163,6 +167,9 @@ class actor_state {
   }
 
   caf::message_id send_request(const caf::strong_actor_ptr& receiver, caf::message contents);
+  void forget_request(caf::message_id id);
+  void on_down(const caf::down_msg& down);
+  bool is_monitored(const caf::actor_addr& other) const;
   task<pb::ActorStatus> collect_status();
   void stop_actor(const pb::StopActor& request);
 
@@ -171,6 +178,9 @@ class actor_state {
   std::string kind_;
   std::set<std::coroutine_handle<>> tasks_;
   std::map<caf::actor_addr, exit_handler> watched_;
+  std::map<caf::message_id, caf::actor_addr> remote_requests_;
+  std::map<caf::actor_addr, size_t> remote_receivers_;  // With how many of those each has.
+  steady_time born_ = std::chrono::steady_clock::now();
   steady_time last_restart_;
   int quick_restarts_ = 0;
 };

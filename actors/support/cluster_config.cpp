@@ -6,6 +6,7 @@
 #include <caf/openssl/remote_actor.hpp>
 #include <caf/type_erased_value.hpp>
 
+#include "runtime/client/tcp.hpp"
 #include "runtime/os/socket.hpp"
 
 namespace space {
@@ -31,13 +32,23 @@ cluster_config::cluster_config() {
   add_type<stream_end>(*this, "space.stream_end");
   add_type<stream_peer>(*this, "space.stream_peer");
   add_type<session_actor>(*this, "space.session_actor");
-  add_type<control_actor>(*this, "space.control_actor");
+  add_type<scheduler_actor>(*this, "space.scheduler_actor");
+  add_type<lifecycle_sink>(*this, "space.lifecycle_sink");
+  add_type<peer_actors>(*this, "space.peer_actors");
 
   load<caf::io::middleman>();
   load<caf::openssl::manager>();
   set("middleman.workers", 0);
+  set("middleman.heartbeat-interval", caf::timespan(heartbeat_interval));
+  hang_up_after(std::chrono::milliseconds(0));
   set("logger.inline-output", true);
 }
+
+void cluster_config::hang_up_after(std::chrono::milliseconds silence) {
+  set("middleman.connection-timeout", caf::timespan(silence));
+}
+
+void cluster_config::stay_silent() { set("middleman.heartbeat-interval", caf::timespan(0)); }
 
 result<> cluster_config::present(const tls_identity& identity) {
   // CAF reads files, for each connection. These never touch a disk.
@@ -61,6 +72,13 @@ result<uint16_t> publish_daemon(const daemon_actor& daemon, const std::string& h
 
 result<daemon_actor> reach_daemon(caf::actor_system& system, const std::string& host,
                                   uint16_t port) {
+  // CAF connects to one host at a time, and would wait minutes for one that is cut off.
+  const auto answers =
+      tcp::connect(host, port, std::chrono::steady_clock::now() + std::chrono::seconds(3))
+          .map([](const auto&) {});
+  if (!answers)
+    return fail(code::INTERRUPTED, "cannot reach the node at ", host, ':', port, ": ",
+                answers.error().message);
   auto daemon = caf::openssl::remote_actor<daemon_actor>(system, host, port);
   if (daemon) return std::move(*daemon);
   return fail(code::INTERRUPTED, "cannot join the node at ", host, ':', port, ": ",

@@ -11,7 +11,15 @@ namespace space {
 /// For any CAF program that joins SPACE's actors: its message types, and mutual TLS.
 class cluster_config : public caf::actor_system_config {
  public:
+  static constexpr std::chrono::milliseconds heartbeat_interval{500};
+
   cluster_config();
+
+  /// For a cluster's nodes. Zero is never.
+  void hang_up_after(std::chrono::milliseconds silence);
+
+  /// For a single node, whose peers never hang up on it: it need not wake to send heartbeats.
+  void stay_silent();
 
   /// Must succeed before the system starts, since CAF's TLS is anonymous without it.
   result<> present(const tls_identity& identity);

@@ -76,7 +76,8 @@ struct journal::state {
     } else {
       problem = pushed_out.error();
     }
-    room = !problem && !waiting.is_nearly_full();
+    // Through an outage they wait here, and the lease stalls sandboxes before there are too many.
+    room = (!problem || is_outage(*problem)) && !waiting.is_nearly_full();
     lock.unlock();
     progress.notify_all();
     if (has_changed && pushed_out) log::info("the audit log is being written again");

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
+
 #include "runtime/audit/chain.hpp"
 #include "runtime/node/config.hpp"
 #include "runtime/store/database.hpp"
@@ -35,19 +38,19 @@ inline uint64_t dropped_from(const pb::AuditHead& head) {
   return head.has_dropped() ? head.dropped().sequence() - head.early().sequence() : 0;
 }
 
-/// A number as a key.
-std::string sortable(uint64_t number);
-
-/// audit.db, which it keeps within the size limits. Calls block, and any thread may make them.
+/// audit.db, or the same tables in a cluster's database. It keeps them within the size limits.
+/// Calls block, and any thread may make them.
 class log_file {
  public:
   static result<std::unique_ptr<log_file>> open(const std::string& path, std::string key,
                                                 const config& settings);
-  log_file(database opened, std::string key, const config& settings);
+  static result<> copy_into_cluster(const std::string& path, const config& settings);
+  log_file(std::unique_ptr<database> opened, std::string key, const config& settings);
 
-  /// All or nothing. Returns how many older records were dropped for them.
+  /// All or nothing. Returns how many older records were dropped for them. After a failure, the
+  /// next call must bring the same.
   result<uint64_t> append(const batch& additions);
-  result<> flush() const { return database_.flush(); }
+  result<> flush() const { return database_->flush(); }
   uint64_t bytes() const { return bytes_; }
 
   result<std::string> find(const std::string& tenant, std::string_view id_or_name);
@@ -83,9 +86,22 @@ class log_file {
   struct census {
     std::string reached;
     pb::AuditAccount counted;
+    pb::AuditAccount stated;
+    bool is_whole = false;
   };
 
+  /// Under the mutex, and on one moment of what others write.
+  template <class Work>
+  auto reading(Work work) -> decltype(work()) {
+    const std::lock_guard lock(mutex_);
+    decltype(work()) found;
+    SPACE_TRY(database_->read([&] { return (found = work()).map([](const auto&) {}); }));
+    return found;
+  }
+
   result<> load_accounts();
+  result<> catch_up();
+  result<bool> is_written_already();
   result<pb::AuditAccount*> account_to_change(const std::string& tenant);
   result<pb::AuditRoster> load_roster();
   result<open_log> load(const log_id& id);
@@ -98,7 +114,9 @@ class log_file {
   result<bool> drop_block(pb::AuditHead& head);
   result<bool> make_room();
 
-  database database_;
+  const std::unique_ptr<database> database_;
+  const std::string writer_;  // In a cluster.
+  std::string batch_mark_;
   const signer signer_;
   const uint64_t node_limit_;
   const uint64_t log_limit_;

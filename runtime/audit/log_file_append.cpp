@@ -3,6 +3,7 @@
 
 #include "runtime/audit/log_file.hpp"
 #include "runtime/audit/records.hpp"
+#include "runtime/os/text.hpp"
 
 namespace space::audit {
 namespace {
@@ -21,25 +22,40 @@ pb::AuditLink end_of(const pb::AuditBlock& block) {
 
 result<uint64_t> log_file::append(const batch& additions) {
   const std::lock_guard lock(mutex_);
-  SPACE_TRY(database_.change([&] { return write(additions); }));
+  SPACE_TRY(database_->change([&] { return write(additions); }));
+  if (database_->is_shared()) batch_mark_ = random_hex(16);
   for (auto& [tenant, account] : changed_) accounts_[tenant] = std::move(account);
   census_ = changed_census_;
   bytes_ = changed_bytes_;
   return dropped_records_;
 }
 
+/// A commit that an outage cut short may have gone through.
+result<bool> log_file::is_written_already() {
+  if (!database_->is_shared()) return false;
+  return SPACE_TRY(
+             database_->run("INSERT INTO writers VALUES (?1, ?2) ON CONFLICT (name) "
+                            "DO UPDATE SET batch = ?2 WHERE writers.batch <> ?2 RETURNING name",
+                            {writer_, batch_mark_}))
+      .empty();
+}
+
 /// It may be rolled back and run again.
 result<> log_file::write(const batch& additions) {
+  SPACE_TRY(database_->lock("audit"));
+  SPACE_TRY(catch_up());
   changed_.clear();
   changed_census_ = census_;
   changed_bytes_ = bytes_;
   dropped_records_ = 0;
+  if (SPACE_TRY(is_written_already())) return {};
   for (const auto& [id, more] : additions) SPACE_TRY(extend(id, more));
   while (changed_bytes_ > node_limit_ && SPACE_TRY(make_room())) {
   }
   for (const auto& [tenant, account] : changed_) {
-    SPACE_TRY(database_.run("INSERT OR REPLACE INTO accounts VALUES (?, ?)",
-                            {tenant, signer_.sign(account)}));
+    SPACE_TRY(database_->run(
+        "INSERT INTO accounts VALUES (?1, ?2) ON CONFLICT (tenant) DO UPDATE SET account = ?2",
+        {tenant, signer_.sign(account)}));
   }
   return {};
 }
@@ -83,8 +99,9 @@ result<> log_file::extend(const log_id& id, const addition& more) {
 
 result<> log_file::put_block(pb::AuditHead& head, const pb::AuditBlock& block) {
   const std::string row = block.SerializeAsString();
-  SPACE_TRY(database_.run(
-      "INSERT OR REPLACE INTO blocks VALUES (?, ?, ?, ?)",
+  SPACE_TRY(database_->run(
+      "INSERT INTO blocks VALUES (?1, ?2, ?3, ?4) "
+      "ON CONFLICT (tenant, session, first) DO UPDATE SET block = ?4",
       {head.tenant(), head.session(), sortable(block.previous().sequence() + 1), row}));
   head.set_blocks(head.blocks() + 1);
   head.set_bytes(head.bytes() + row.size() + block_overhead);
@@ -104,8 +121,8 @@ result<bool> log_file::drop_block(pb::AuditHead& head) {
                     (forwards ? same(block->previous(), edge) : same(end, head.early()));
   if (!fits) {
     // Nothing in it can be relied on, and the limits must hold all the same.
-    SPACE_TRY(database_.run("DELETE FROM blocks WHERE tenant = ? AND session = ?",
-                            {head.tenant(), head.session()}));
+    SPACE_TRY(database_->run("DELETE FROM blocks WHERE tenant = ? AND session = ?",
+                             {head.tenant(), head.session()}));
     head.set_tampered(true);
     head.clear_early();
     *head.mutable_dropped() = head.last();
@@ -114,8 +131,8 @@ result<bool> log_file::drop_block(pb::AuditHead& head) {
     return true;
   }
   SPACE_TRY(
-      database_.run("DELETE FROM blocks WHERE tenant = ? AND session = ? AND first = ?",
-                    {head.tenant(), head.session(), sortable(block->previous().sequence() + 1)}));
+      database_->run("DELETE FROM blocks WHERE tenant = ? AND session = ? AND first = ?",
+                     {head.tenant(), head.session(), sortable(block->previous().sequence() + 1)}));
   *head.mutable_dropped() = forwards ? end : edge;
   if (!forwards) *head.mutable_early() = block->previous();
   head.set_blocks(head.blocks() - 1);
@@ -135,7 +152,7 @@ result<bool> log_file::make_room() {
     if (!changed_.contains(tenant)) consider(account);
   }
   if (largest == nullptr) return false;
-  const auto first = SPACE_TRY(database_.run(
+  const auto first = SPACE_TRY(database_->run(
       "SELECT session FROM logs WHERE tenant = ? ORDER BY rank LIMIT 1", {largest->tenant()}));
   if (first.empty()) return false;
   open_log log = SPACE_TRY(load({largest->tenant(), first.front()}));

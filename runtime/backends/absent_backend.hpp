@@ -5,7 +5,7 @@
 namespace space {
 
 /// Stands in for one that this node does not have. What an earlier spaced stored with it is kept.
-class absent_backend : public backend {
+class absent_backend : public backend, public template_store {
  public:
   explicit absent_backend(error why) : why_(std::move(why)) {}
 
@@ -41,6 +41,15 @@ class absent_backend : public backend {
   uint64_t cpu_time_us(const std::string& /*id*/) const override { return 0; }
   uint64_t oom_kills(const std::string& /*id*/) const override { return 0; }
   uint64_t peak_memory(const std::string& /*id*/) const override { return 0; }
+
+  result<pb::Template> unpack(const std::string& /*draft*/, const pb::UnpackTemplate& /*request*/,
+                              int /*input*/) override {
+    return why_;
+  }
+  result<> publish(const std::string& /*draft*/, const std::string& /*digest*/) override {
+    return why_;
+  }
+  result<pb::StorageUse> measure_storage() override { return why_; }
 
  private:
   const failure why_;

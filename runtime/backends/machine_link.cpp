@@ -31,9 +31,10 @@ std::string console_tail::read() {
 }
 
 machine_link::machine_link(vmm::channel to, std::shared_ptr<console_tail> console,
-                           std::chrono::milliseconds silence_limit)
+                           std::chrono::milliseconds silence_limit, std::function<bool()> is_fenced)
     : console_(std::move(console)),
       silence_limit_(silence_limit),
+      is_fenced_(std::move(is_fenced)),
       doorbell_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       last_heard_(os::clock::now()),
       thread_([this, to = std::move(to)]() mutable { std::ignore = serve(std::move(to)); }) {}
@@ -60,10 +61,13 @@ std::future<result<pb::MachineReply>> machine_link::open(pb::MachineRequest requ
 result<pb::MachineReply> machine_link::call(pb::MachineRequest request) {
   const bool flushes = request.has_sync() || request.has_survey();
   auto answer = open(std::move(request));
-  if (answer.wait_for((flushes ? 4 : 1) * silence_limit_) != std::future_status::ready) {
+  for (uint64_t seen = fenced_moments_;
+       answer.wait_for((flushes ? 4 : 1) * silence_limit_) != std::future_status::ready;) {
+    if (std::exchange(seen, fenced_moments_) != fenced_moments_) continue;
     const std::lock_guard lock(mutex_);
     stop_for_ = {code::SANDBOX_LOST, "its machine hangs"};
     ::eventfd_write(doorbell_.get(), 1);
+    break;
   }
   return answer.get();
 }
@@ -96,8 +100,12 @@ result<> machine_link::serve(vmm::channel to) {
       ::eventfd_read(doorbell_.get(), &rings);
     });
     const auto patience = is_working_ && !under_way_.empty() ? 4 * silence_limit_ : silence_limit_;
-    waits.wake_by(last_heard_ + patience);
+    waits.wake_by(std::min(last_heard_ + patience, os::clock::now() + silence_limit_ / 4));
     waits.wait_and_handle();
+    if (os::clock::now() >= last_heard_ + silence_limit_ / 4 && is_fenced_()) {
+      last_heard_ = os::clock::now();
+      ++fenced_moments_;
+    }
     if (going_on && os::clock::now() >= last_heard_ + patience)
       going_on = fail(code::SANDBOX_LOST, "its machine hangs");
   }

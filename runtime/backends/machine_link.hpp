@@ -28,9 +28,9 @@ class console_tail {
 /// may call.
 class machine_link {
  public:
-  /// The machine reports every second, though not while it flushes its disk.
+  /// The machine reports every second, though not while it flushes its disk or `is_fenced`.
   machine_link(vmm::channel to, std::shared_ptr<console_tail> console,
-               std::chrono::milliseconds silence_limit);
+               std::chrono::milliseconds silence_limit, std::function<bool()> is_fenced);
   ~machine_link();
   machine_link(const machine_link&) = delete;
   machine_link& operator=(const machine_link&) = delete;
@@ -60,6 +60,8 @@ class machine_link {
 
   std::shared_ptr<console_tail> console_;
   const std::chrono::milliseconds silence_limit_;
+  const std::function<bool()> is_fenced_;
+  std::atomic<uint64_t> fenced_moments_ = 0;
   os::unique_fd doorbell_;
   std::map<uint32_t, order> under_way_;  // Only on its thread, as are the next three.
   bool is_working_ = false;              // It has spoken since it was asked.

@@ -221,7 +221,8 @@ result<std::shared_ptr<machine_link>> microvm_backend::link_to(const std::string
     return fail(code::SANDBOX_LOST,
                 has_ended(channel.error()) ? "" : "reach its machine: ", channel.error().message);
   auto made =
-      std::make_shared<machine_link>(std::move(*channel), known.console, 2 * settings_.patience);
+      std::make_shared<machine_link>(std::move(*channel), known.console, 2 * settings_.patience,
+                                     [&outer = outer_] { return outer.is_fenced(); });
   made->open(telling_the_time());  // It stood still while the machine did.
   const std::lock_guard lock(mutex_);
   machines_[id] = {made, known.console, true};

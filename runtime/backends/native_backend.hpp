@@ -49,6 +49,12 @@ class native_backend : public backend, public template_store {
   /// Gives the new sandbox `id` a snapshot's volume.
   result<> clone(const std::string& snapshot, const std::string& id);
 
+  /// Whether a lapsed lease has frozen every sandbox. Does not block.
+  bool is_fenced() const { return cgroups_.is_told_to_freeze(""); }
+
+  /// For requests that may overlap with others about their subject.
+  launcher::handle& root_helper() const { return launcher_; }
+
   /// One request at a time for each sandbox.
   result<launcher::handle::answer> call(const std::string& id, pb::LauncherRequest& request,
                                         int descriptor = -1);

@@ -101,6 +101,7 @@ session_options::session_options(command_line& line) : defaults_(line), grants_(
   line.option("--purpose", "WORD", purpose_, "What the session is for: for policies and the audit");
   line.option("--template", "NAME", template_, "Root filesystem (default: 'default')");
   line.option("--backend", "NAME", backend_, auto_backend_help);
+  line.option("--node", "NAME", node_, node_help);
   line.option("--memory", "SIZE", memory_, "Memory limit, such as 512M (default: auto)");
   line.option("--cpus", "N", cpus_, "CPU limit in cores, such as 0.5 (default: a fair share)");
   line.option("--disk", "SIZE", disk_, "Limit on the files written, such as 10G");
@@ -136,6 +137,7 @@ result<pb::CreateSession> session_options::request() const {
   if (name_) request.set_name(SPACE_TRY(parse_name(*name_, "--name")));
   if (template_) request.set_template_name(SPACE_TRY(parse_name(*template_, "--template")));
   if (backend_) request.set_backend(lower_case(SPACE_TRY(parse_name(*backend_, "--backend"))));
+  if (node_) request.set_node(SPACE_TRY(parse_name(*node_, "--node")));
   if (ttl_) request.set_ttl_ms(SPACE_TRY(for_option("--ttl", parse_milliseconds(*ttl_))));
   *request.mutable_limits() = SPACE_TRY(limits());
   *request.mutable_defaults() = SPACE_TRY(defaults_.value());

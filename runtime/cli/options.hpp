@@ -54,6 +54,8 @@ class backend_option {
 constexpr const char* auto_backend_help =
     "firecracker, qemu, native or docker (default: auto, the strongest that works)";
 
+constexpr const char* node_help = "In a cluster, the node to use (default: the scheduler's choice)";
+
 /// --start and --ready.
 class startup_options {
  public:
@@ -90,7 +92,7 @@ class session_options {
   defaults_options defaults_;
   grant_options grants_;
   std::optional<std::string> template_, backend_, memory_, cpus_, disk_, processes_, ttl_, name_;
-  std::optional<std::string> purpose_;
+  std::optional<std::string> purpose_, node_;
   std::vector<std::string> labels_, copies_, rules_;
 };
 

@@ -36,10 +36,13 @@ exit_status branch_main(const invocation& call) {
   line.option("-n,--count", "N", count, "How many; all are made or none (default: 1)");
   line.flag("--files-only", files_only, "Leave running processes out of the branches");
   backend_option backend(line, "Move the files to another backend (default: the source's)");
+  std::optional<std::string> on_node;
+  line.option("--node", "NAME", on_node, node_help);
   SPACE_TRY(line.parse());
   pb::Branch request;
   request.set_source(SPACE_TRY(source.value()));
   request.set_count(SPACE_TRY(for_option("-n", parse_count_limit(count.value_or("1")))));
+  if (on_node) request.set_node(SPACE_TRY(parse_name(*on_node, "--node")));
   request.set_backend(SPACE_TRY(backend.value()));
   request.set_files_only(files_only);
 

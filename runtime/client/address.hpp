@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "messages/result.hpp"
 
@@ -19,7 +20,10 @@ struct node_address {
 /// "unix:PATH" or "tls://HOST:PORT".
 result<node_address> parse_address(std::string_view text);
 
-/// Whether it starts as the second form does.
+/// One or more of those, with commas between them.
+result<std::vector<node_address>> parse_addresses(std::string_view text);
+
+/// Whether it, or one in the list, starts as the second form does.
 bool is_remote(std::string_view address);
 
 struct credentials {

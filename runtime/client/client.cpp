@@ -13,10 +13,16 @@ pb::GuestRequest& call_into(pb::Request& request, const std::string& session) {
   return *request.mutable_session_call()->mutable_request();
 }
 
+/// So that it can be sent again, and not act twice.
+template <class Request>
+Request with_token(Request request) {
+  if (request.token().empty()) request.set_token(random_hex(24));
+  return request;
+}
+
 pb::Request exec_request(const std::string& session, pb::Exec exec) {
-  if (exec.token().empty()) exec.set_token(random_hex(24));
   pb::Request request;
-  *call_into(request, session).mutable_exec() = std::move(exec);
+  *call_into(request, session).mutable_exec() = with_token(std::move(exec));
   return request;
 }
 
@@ -29,7 +35,7 @@ std::string client::default_address() {
 }
 
 result<client> client::connect(const std::string& address, credentials login) {
-  auto node = std::make_shared<connection>(SPACE_TRY(parse_address(address)), std::move(login));
+  auto node = std::make_shared<connection>(SPACE_TRY(parse_addresses(address)), std::move(login));
   SPACE_TRY(node->link());
   return client(std::move(node));
 }
@@ -48,7 +54,7 @@ result<pb::Reply> client::call(pb::Request request) {
 
 result<pb::Session> client::create(const pb::CreateSession& request) {
   pb::Request outer;
-  *outer.mutable_create_session() = request;
+  *outer.mutable_create_session() = with_token(request);
   pb::Session session = SPACE_TRY(call(std::move(outer))).session();
   if (session.lifetime() != pb::UNTIL_REMOVED) connection_->held_sessions.insert(session.id());
   return session;
@@ -91,19 +97,19 @@ result<pb::Session> client::change_state(const pb::ChangeState& request) {
 
 result<pb::Snapshot> client::snapshot(const pb::TakeSnapshot& request) {
   pb::Request outer;
-  *outer.mutable_take_snapshot() = request;
+  *outer.mutable_take_snapshot() = with_token(request);
   return SPACE_TRY(call(std::move(outer))).snapshot();
 }
 
 result<pb::Snapshot> client::rollback(const pb::Rollback& request) {
   pb::Request outer;
-  *outer.mutable_rollback() = request;
+  *outer.mutable_rollback() = with_token(request);
   return SPACE_TRY(call(std::move(outer))).snapshot();
 }
 
 result<pb::SessionList> client::branch(const pb::Branch& request) {
   pb::Request outer;
-  *outer.mutable_branch() = request;
+  *outer.mutable_branch() = with_token(request);
   return SPACE_TRY(call(std::move(outer))).sessions();
 }
 

@@ -18,7 +18,8 @@ class client {
   /// $SPACE_ADDR, or the socket of a spaced with the default state folder.
   static std::string default_address();
 
-  /// `address` is "unix:PATH" or "tls://HOST:PORT". Only the second needs `login`.
+  /// `address` is "unix:PATH" or "tls://HOST:PORT". Only the second needs `login`. For a
+  /// cluster it may be a list of them, with commas.
   static result<client> connect(const std::string& address = default_address(),
                                 credentials login = credentials::from_environment());
 

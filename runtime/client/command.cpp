@@ -25,7 +25,9 @@ bool can_repeat(const pb::Request& request) {
          request.has_inspect_session() || request.has_remove_session() ||
          request.has_keep_session() || request.has_change_state() || request.has_list_snapshots() ||
          request.has_list_templates() || request.has_diagnose() || request.has_admin_access() ||
-         request.has_list_secrets() || request.has_list_keys() || request.has_verify_audit();
+         request.has_list_secrets() || request.has_list_keys() || request.has_verify_audit() ||
+         !request.create_session().token().empty() || !request.branch().token().empty() ||
+         !request.take_snapshot().token().empty() || !request.rollback().token().empty();
 }
 
 /// Input that the guest may not have received yet.
@@ -85,6 +87,7 @@ struct command::state {
   std::optional<clock::time_point> interrupted_at;
   clock::time_point retry_at;
   bool told_of_wait = false;
+  int times_sent = 0;
 
   ~state() { leave_stream(); }
 
@@ -99,6 +102,7 @@ struct command::state {
       call.set_hold(node->held_sessions.contains(call.session()));
     }
     stream = SPACE_TRY(current->wire.open(request));
+    ++times_sent;
     link = std::move(current);
     link->inboxes[stream];
     link->wire.flush();
@@ -130,6 +134,7 @@ struct command::state {
 
   /// Prepares the next attempt, or gives up with `cause`.
   result<> interrupted(const error& cause) {
+    const bool has_answered = link && !link->broken;
     leave_stream();
     if (cause.code != code::INTERRUPTED) return failure(cause);
     if (!can_repeat(request)) return within(cause, "spaced did not answer");
@@ -139,6 +144,7 @@ struct command::state {
     if (now - *interrupted_at > silent_patience && !std::exchange(told_of_wait, true)) {
       notice("lost the connection to spaced; waiting for it to come back");
     }
+    if (has_answered && now - *interrupted_at > silent_patience) node->move_on();
     const auto pause = (now - *interrupted_at) / 20;
     retry_at = now + std::clamp<clock::duration>(pause, shortest_pause, longest_pause);
     resuming = true;
@@ -181,6 +187,8 @@ struct command::state {
       }
     } else if (arrived.kind == frame_kind::close) {
       auto last = SPACE_TRY(parse<pb::Reply>(arrived));
+      if (request.has_remove_session() && times_sent > 1 && last.error().code() == code::NOT_FOUND)
+        last = done_reply();  // An earlier attempt went through.
       if (last.has_error()) return interrupted(to_error(last.error()));
       reply = std::move(last);
       leave_stream();

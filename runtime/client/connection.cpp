@@ -9,12 +9,24 @@ namespace space {
 namespace {
 
 constexpr auto dial_patience = std::chrono::seconds(15);
+constexpr int silence_before_asking = 5;
+
+result<std::shared_ptr<client_link>> over_local(result<os::unique_fd> socket) {
+  if (socket) return std::make_shared<client_link>(std::move(*socket));
+  const int cause = socket.error().system_error;
+  if (cause == 0 || cause == EACCES) return failure(socket.error());
+  return failure(error{
+      code::INTERRUPTED,
+      concat("cannot reach spaced (", socket.error().message, "): start it, or set SPACE_ADDR"),
+      cause});
+}
 
 }  // namespace
 
 void client_link::receive() {
   while (!broken) {
     auto arrived = wire.receive();
+    if (arrived && *arrived) silent_seconds_ = 0;
     if (!arrived) {
       broken = arrived.error();
     } else if (!*arrived) {
@@ -30,58 +42,78 @@ void client_link::wait(std::span<pollfd> others, int timeout_ms) {
   std::vector<pollfd> watched(others.begin(), others.end());
   watched.push_back(
       {wire.fd(), static_cast<short>(POLLIN | (wire.wants_to_write() ? POLLOUT : 0))});
-  const bool any = ::poll(watched.data(), watched.size(), timeout_ms) > 0;
+  constexpr int second_ms = 1000;
+  const bool times_silence = is_replaceable && (timeout_ms < 0 || timeout_ms >= second_ms);
+  const int ready = ::poll(watched.data(), watched.size(), times_silence ? second_ms : timeout_ms);
+  const bool any = ready > 0;
+  if (ready == 0 && times_silence) note_silence();
   for (size_t index = 0; index < others.size(); ++index) {
     others[index].revents = any ? watched[index].revents : short{0};
   }
   if (any && (watched.back().revents & ~POLLOUT) != 0) receive();
 }
 
-result<std::shared_ptr<client_link>> connection::link() {
+// A node that is frozen or cut off closes nothing. It answers an empty request at once.
+void client_link::note_silence() {
+  if (++silent_seconds_ == silence_before_asking) std::ignore = wire.open(pb::Request());
+  if (silent_seconds_ == 2 * silence_before_asking)
+    broken = {code::INTERRUPTED, "spaced has fallen silent"};
+}
+
+result<std::shared_ptr<client_link>> connection::current_link() {
+  std::shared_ptr<client_link>& link = links_[current_];
   // The node may have restarted while we were idle.
-  if (link_ && link_->inboxes.empty()) link_->receive();
-  if (!link_ || link_->broken) {
-    if (link_ && link_->broken->code != code::INTERRUPTED) {
-      return failure(*std::exchange(link_, nullptr)->broken);
-    }
-    link_ = SPACE_TRY(address_.host.empty() ? dial_local() : dial_remote());
+  if (link && link->inboxes.empty()) link->receive();
+  if (link && !link->broken) return link;
+  const auto last = std::exchange(link, nullptr);
+  if (last && (last->broken->code != code::INTERRUPTED || addresses_.size() > 1))
+    return failure(*last->broken);
+  const node_address& address = addresses_[current_];
+  link = SPACE_TRY(make_socket            ? over_local(make_socket())
+                   : address.host.empty() ? over_local(os::connect_to(address.path))
+                                          : dial_remote(address));
+  link->is_replaceable = addresses_.size() > 1;
+  return link;
+}
+
+result<std::shared_ptr<client_link>> connection::link() {
+  auto found = current_link();
+  for (size_t left = addresses_.size() > 1 ? addresses_.size() : 0;
+       !found && found.error().code == code::INTERRUPTED && left > 0; --left) {
+    move_on();
+    found = current_link();
   }
-  return link_;
+  return found;
 }
 
 void connection::wait(std::span<pollfd> others, int timeout_ms) {
-  if (!link_ || (link_->broken && link_->inboxes.empty())) {
-    ::poll(others.data(), others.size(), timeout_ms);
-    return;
+  constexpr int turn_ms = 10;  // Of each link, while streams are on several.
+  std::vector<client_link*> in_use;
+  for (size_t index = 0; index < links_.size(); ++index) {
+    client_link* link = links_[index].get();
+    if (link == nullptr || (link->inboxes.empty() && (link->broken || index != current_))) continue;
+    in_use.push_back(link);
+    const auto has_frames = [](const auto& inbox) { return !inbox.second.empty(); };
+    if (link->broken || std::ranges::any_of(link->inboxes, has_frames)) timeout_ms = 0;
   }
-  const auto has_frames = [](const auto& inbox) { return !inbox.second.empty(); };
-  const bool has_news = link_->broken || std::ranges::any_of(link_->inboxes, has_frames);
-  link_->wait(others, has_news ? 0 : timeout_ms);
+  if (in_use.empty()) ::poll(others.data(), others.size(), timeout_ms);
+  if (in_use.size() > 1 && timeout_ms != 0) timeout_ms = turn_ms;
+  for (client_link* link : in_use) link->wait(others, timeout_ms);
 }
 
-result<std::shared_ptr<client_link>> connection::dial_local() const {
-  auto socket = make_socket ? make_socket() : os::connect_to(address_.path);
-  if (socket) return std::make_shared<client_link>(std::move(*socket));
-  const int cause = socket.error().system_error;
-  if (cause == 0 || cause == EACCES) return failure(socket.error());
-  return failure(error{
-      code::INTERRUPTED,
-      concat("cannot reach spaced (", socket.error().message, "): start it, or set SPACE_ADDR"),
-      cause});
-}
-
-result<std::shared_ptr<client_link>> connection::dial_remote() {
+result<std::shared_ptr<client_link>> connection::dial_remote(const node_address& address) {
   if (login_.api_key.empty()) {
     return fail(code::INVALID,
                 "a remote node needs an API key in SPACE_API_KEY: its operator "
                 "makes one with 'space key create'");
   }
   if (!trust_) trust_ = SPACE_TRY(load_trust(login_.ca_file));
-  const std::string node = "spaced at " + address_.host_and_port();
-  const tcp::deadline until = tcp::deadline::clock::now() + dial_patience;
-  auto socket = tcp::connect(address_.host, address_.port, until);
+  const std::string node = "spaced at " + address.host_and_port();
+  const tcp::deadline until =
+      tcp::deadline::clock::now() + dial_patience / std::min<int>(std::ssize(addresses_), 4);
+  auto socket = tcp::connect(address.host, address.port, until);
   if (!socket) return fail(code::INTERRUPTED, "cannot reach ", node, ": ", socket.error().message);
-  auto tls = tls_stream::open(trust_, socket->get(), address_.host, until);
+  auto tls = tls_stream::open(trust_, socket->get(), address.host, until);
   if (!tls) return within(tls.error(), node);
 
   auto fresh = std::make_shared<client_link>(std::move(*socket), std::move(*tls), login_.api_key);

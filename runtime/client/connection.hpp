@@ -49,16 +49,25 @@ struct client_link {
   client_wire wire;
   std::unordered_map<uint32_t, std::deque<frame>> inboxes;
   std::optional<error> broken;
+  bool is_replaceable = false;  // Then it breaks if its node falls silent.
+
+ private:
+  void note_silence();
+
+  int silent_seconds_ = 0;
 };
 
 /// A client's way to its node, over as many sockets as it takes.
 class connection {
  public:
-  connection(node_address address, credentials login)
-      : address_(std::move(address)), login_(std::move(login)) {}
+  connection(std::vector<node_address> addresses, credentials login)
+      : addresses_(std::move(addresses)), login_(std::move(login)), links_(addresses_.size()) {}
 
-  /// The current link, or a new one if that has broken.
+  /// The current link, or a new one if that has broken: to the first address that answers.
   result<std::shared_ptr<client_link>> link();
+
+  /// From a node that answers, but cannot serve. Its link stays, with what it holds.
+  void move_on() { current_ = (current_ + 1) % addresses_.size(); }
 
   /// Waits on the current link, unless one of its streams has news already.
   void wait(std::span<pollfd> others, int timeout_ms);
@@ -70,13 +79,14 @@ class connection {
   std::function<result<os::unique_fd>()> make_socket;
 
  private:
-  result<std::shared_ptr<client_link>> dial_local() const;
-  result<std::shared_ptr<client_link>> dial_remote();
+  result<std::shared_ptr<client_link>> current_link();
+  result<std::shared_ptr<client_link>> dial_remote(const node_address& address);
 
-  node_address address_;
+  std::vector<node_address> addresses_;
   credentials login_;
   tls_trust trust_;
-  std::shared_ptr<client_link> link_;
+  std::vector<std::shared_ptr<client_link>> links_;  // For each address.
+  size_t current_ = 0;
 };
 
 }  // namespace space

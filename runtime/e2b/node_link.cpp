@@ -20,7 +20,7 @@ node_link::node_link(remote::gateway& node, const pb::ApiKey& key, const peer& c
     : tenant_(key.tenant()),
       may_share_kernel_(key.may_share_kernel()),
       client_(client),
-      connection_(std::make_shared<connection>(node_address(), credentials())) {
+      connection_(std::make_shared<connection>(std::vector{node_address()}, credentials())) {
   connection_->make_socket = [&node, tenant = tenant_,
                               may_share_kernel = may_share_kernel_]() -> result<os::unique_fd> {
     os::socket_pair ends = SPACE_TRY(os::make_socket_pair(SOCK_STREAM));

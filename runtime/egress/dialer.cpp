@@ -43,7 +43,12 @@ task<std::vector<located>> locate(engine& node, lane& home, resolver::asker from
     co_await in_time(home, 500ms, until_happened(*done));
   }
   SPACE_CO_TRY(places, asked->found);
-  for (located& each : places) each.is_reserved = node.is_refused_port(target.port);
+  for (located& each : places) {
+    const bool is_clusters =
+        node.is_refused(target) || node.is_refused({each.place.text(), target.port});
+    each.is_own = each.is_own || is_clusters;
+    each.is_reserved = is_clusters || node.is_refused_port(target.port);
+  }
   co_return places;
 }
 
@@ -115,6 +120,7 @@ task<tl::expected<std::unique_ptr<upstream>, refusal>> dial(engine& node, shard&
   using outcome = tl::expected<std::unique_ptr<upstream>, refusal>;
   const destination& target = way.target;
   bool is_proxied = node.proxy && node.proxy->serves(target.host);
+  if (home.is_fenced()) co_await home.await_lease();
   // Behind a proxy, the node may well have no resolver.
   const auto found = co_await locate(node, home, home.owner, target, is_proxied ? 2s : patience);
   if (!found && !(is_proxied && found.error().code == code::NOT_FOUND))

@@ -72,6 +72,16 @@ bool engine::is_refused_port(uint16_t port) const {
   return refused_ports_.contains(port);
 }
 
+void engine::refuse_all(std::set<destination> places) {
+  const std::lock_guard lock(mutex_);
+  refused_places_ = std::move(places);
+}
+
+bool engine::is_refused(const destination& place) const {
+  const std::lock_guard lock(mutex_);
+  return refused_places_.contains(place);
+}
+
 // As the node fills, it serves only sandboxes that have few, and at last only tenants that do.
 result<> engine::reserve(const std::shared_ptr<scope>& owner) {
   constexpr size_t few = 64;

@@ -6,6 +6,7 @@
 
 #include "messages/cluster.pb.h"
 #include "runtime/egress/resolver.hpp"
+#include "runtime/egress/rule.hpp"
 #include "runtime/egress/tls.hpp"
 #include "runtime/egress/upstream_proxy.hpp"
 #include "runtime/node/event_loop.hpp"
@@ -40,6 +41,10 @@ class engine {
   void refuse_port(uint16_t port);
   bool is_refused_port(uint16_t port) const;
 
+  /// Nor these, which are the cluster's database, bucket and nodes. They replace the last.
+  void refuse_all(std::set<destination> places);
+  bool is_refused(const destination& place) const;
+
   /// Counts a connection, unless that would leave too little for others.
   result<> reserve(const std::shared_ptr<scope>& owner);
   void release(const scope& owner);
@@ -52,6 +57,7 @@ class engine {
   verifier outward;
   std::optional<upstream_proxy> proxy;
   resolver names;
+  std::function<bool(uint64_t epoch)> holds_lease;  // Only in a cluster.
   std::atomic<size_t> idle_upstreams = 0;
 
   struct {
@@ -82,6 +88,7 @@ class engine {
   size_t capacity_;
   mutable std::mutex mutex_;
   std::set<uint16_t> refused_ports_;
+  std::set<destination> refused_places_;
   std::map<std::string, tenant_use> tenants_;
   std::vector<std::unique_ptr<worker>> loops_;
 };

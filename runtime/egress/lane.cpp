@@ -47,4 +47,9 @@ task<> lane::sleep_for(std::chrono::milliseconds time) {
   co_return {};
 }
 
+task<> lane::await_lease() {
+  while (is_fenced()) co_await sleep_for(std::chrono::milliseconds(100));
+  co_return {};
+}
+
 }  // namespace space::egress

@@ -51,7 +51,12 @@ class lane : public std::enable_shared_from_this<lane> {
   /// Its connections hold much memory, and so each may take only a little more.
   bool is_crowded() const { return held_bytes > 16 << 20; }
 
+  /// Then nothing may be sent. It passes, or else the connections are ended.
+  bool is_fenced() const { return holds_lease && !holds_lease(); }
+  task<> await_lease();
+
   event_loop& loop;
+  std::function<bool()> holds_lease;  // Only in a cluster.
   size_t held_bytes = 0;
 
  private:

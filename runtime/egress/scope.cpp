@@ -10,6 +10,7 @@ scope::scope(engine& on, const pb::SessionRecord& record)
     : node(on),
       tenant(record.tenant()),
       session_id(record.session().id()),
+      epoch_(record.epoch()),
       session_(record.session()) {}
 
 scope::~scope() {
@@ -69,10 +70,11 @@ std::shared_ptr<shard> scope::next_shard() {
   const size_t index = node.next_loop_index();
   const std::lock_guard lock(mutex_);
   shards_.resize(node.loop_count());
-  if (!shards_[index])
-    shards_[index] =
-        std::make_shared<shard>(node.loop_at(index), node, resolver::asker{tenant, session_id});
-  return shards_[index];
+  std::shared_ptr<shard>& own = shards_[index];
+  if (own) return own;
+  own = std::make_shared<shard>(node.loop_at(index), node, resolver::asker{tenant, session_id});
+  if (node.holds_lease) own->holds_lease = std::bind_front(node.holds_lease, epoch_);
+  return own;
 }
 
 pb::Traffic traffic_to(const passage& way, pb::Traffic::Verdict verdict, const char* scheme) {

@@ -53,6 +53,7 @@ class scope {
  private:
   void refresh_permissions();
 
+  const uint64_t epoch_;
   std::atomic<uint64_t> version_ = 0;
   std::mutex mutex_;
   pb::Session session_;

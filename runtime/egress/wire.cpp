@@ -263,6 +263,7 @@ task<> wire::await_room() {
 task<> wire::flush() {
   if (tls_) encrypt(std::exchange(unencrypted_, {}));
   while (!unsent_.empty() || has_lost_output_) {
+    if (home.is_fenced()) co_await home.await_lease();
     if (const int number = has_lost_output_ ? EPROTO : send_now()) {
       release(unsent_);
       co_return socket_error(number);

@@ -3,6 +3,8 @@
 #include <sched.h>
 
 #include "messages/frame.hpp"
+#include "runtime/launcher/cargo.hpp"
+#include "runtime/launcher/fence.hpp"
 #include "runtime/launcher/machines.hpp"
 #include "runtime/launcher/sandboxes.hpp"
 #include "runtime/launcher/snapshots.hpp"
@@ -37,7 +39,7 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
   const std::string& subject = request.subject();
   // It becomes a path, and spaced is not trusted with those.
   if (!is_hex(subject) && !request.has_list() && !request.has_measure_storage() &&
-      !request.has_commit() && !request.has_connect_docker()) {
+      !request.has_commit() && !request.has_connect_docker() && !request.has_keep_fence()) {
     return fail(code::INVALID, "a bad sandbox id or template digest");
   }
   switch (request.kind_case()) {
@@ -107,6 +109,17 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
         out.socket = SPACE_TRY(os::connect_to(here.paths.docker_socket));
         return {};
       });
+    case kSend:
+      if (received.descriptors.empty()) break;
+      return send_cargo(here, subject, request.send(), received.descriptors[0].get());
+    case kReceive:
+      if (received.descriptors.empty()) break;
+      *out.reply.mutable_snapshot() =
+          SPACE_TRY(receive_cargo(here, subject, request.receive(), received.descriptors[0].get()));
+      return {};
+    case kKeepFence:
+      if (received.descriptors.empty()) break;
+      return keep_fence(here.cgroups, received.descriptors[0].get());
     case KIND_NOT_SET:
       break;
   }

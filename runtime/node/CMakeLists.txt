@@ -1,8 +1,10 @@
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
+find_package(PostgreSQL REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../backends/*.cpp ../launcher/*.cpp ../storage/*.cpp
-     ../store/*.cpp ../egress/*.cpp ../secrets/*.cpp ../audit/*.cpp ../remote/*.cpp)
+     ../store/*.cpp ../egress/*.cpp ../secrets/*.cpp ../audit/*.cpp ../remote/*.cpp
+     ../cluster/*.cpp)
 list(FILTER sources EXCLUDE REGEX ${web_pattern})
 add_library(space_node STATIC ${sources})
 # space-machine needs it, and none of the libraries that its neighbours would bring.
@@ -24,4 +26,4 @@ target_link_libraries(
   space_node
   PUBLIC space_os space_web space_templates space_changes
   PRIVATE spdlog::spdlog tomlplusplus::tomlplusplus prometheus-cpp-pull prometheus-cpp-core sqlite3
-          seccomp btrfsutil ssl crypto systemd curl z zstd nftnl mnl)
+          PostgreSQL::PostgreSQL seccomp btrfsutil ssl crypto systemd curl z zstd nftnl mnl)

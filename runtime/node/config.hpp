@@ -13,6 +13,8 @@
 
 namespace space {
 
+constexpr uint32_t max_warm = 1000;
+
 struct endpoint {
   std::string host;
   uint16_t port = 0;
@@ -55,6 +57,18 @@ struct provider_settings {
   std::vector<std::string> parameters;  // KEY=VALUE, added to the authorisation request.
   std::vector<std::string> scopes;
   std::vector<std::string> hosts;
+};
+
+struct cluster_settings {
+  std::string database;  // Empty for a single node.
+  std::string bucket;
+  std::string region = "us-east-1";
+  std::string access_key;
+  std::string secret_key;
+  std::string identity;
+  endpoint address;
+  std::chrono::milliseconds lease = std::chrono::seconds(5);
+  bool control_only = false;
 };
 
 struct config {
@@ -100,6 +114,7 @@ struct config {
   std::optional<endpoint> e2b_listen;
   std::string e2b_domain;
   std::string e2b_tls = "auto";
+  cluster_settings cluster;
   std::map<std::string, policy_settings> policies;
   std::map<std::string, tenant_settings> tenants;
   std::map<std::string, provider_settings> providers;

@@ -1,5 +1,6 @@
 #include "runtime/node/diagnosis.hpp"
 
+#include "runtime/cluster/member.hpp"
 #include "runtime/node/guest_call.hpp"
 #include "runtime/node/probes.hpp"
 #include "runtime/node/starter.hpp"
@@ -90,7 +91,12 @@ void check_storage(services& host, report& out) {
 pb::Diagnosis diagnose(services& host, const std::string& tenant, bool may_share_kernel,
                        const result<pb::Template>& default_template, bool short_of_memory) {
   report out;
-  out.diagnosis.set_has_only_docker(host.settings.only_docker);
+  out.diagnosis.set_has_only_docker(host.settings.only_docker ||
+                                    host.settings.cluster.control_only);
+  if (host.cluster) host.cluster->diagnose(out.diagnosis);
+  if (host.settings.cluster.control_only) return out.diagnosis;
+  if (host.cluster && default_template)
+    std::ignore = host.cluster->files.provide_template(default_template->digest());
   check_backends(host, is_local_tenant(tenant), out);
   if (default_template) {
     out.add("default template", pb::Check::PASSED, format_size(default_template->size_bytes()), "");

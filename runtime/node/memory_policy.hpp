@@ -38,6 +38,7 @@ class memory_policy {
   /// For a session that has been thawed by other means.
   void forget_frozen(const std::string& session) { std::erase(frozen_, session); }
 
+  uint64_t used() const { return budget_ - std::min(available_, budget_); }
   bool is_tight() const { return available_ < budget_ / 2; }
   bool is_short() const { return available_ < reserve_; }
 

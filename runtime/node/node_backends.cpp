@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "runtime/backends/absent_backend.hpp"
 #include "runtime/backends/docker_backend.hpp"
 #include "runtime/backends/microvm_backend.hpp"
 #include "runtime/launcher/id_ranges.hpp"
@@ -61,6 +62,7 @@ node_backends::~node_backends() {
 
 result<> node_backends::check_user(config& settings) {
   constexpr std::string_view scheme = "unix://";
+  if (settings.cluster.control_only) return {};
   std::string& socket = settings.docker_socket;
   settings.only_docker = settings.only_docker || ::geteuid() != 0;
   if (const char* host = std::getenv("DOCKER_HOST"); settings.only_docker && socket.empty())
@@ -80,6 +82,13 @@ result<std::unique_ptr<node_backends>> node_backends::open(config& settings,
                                                            const state_folder& state,
                                                            const std::string& host_name) {
   auto made = std::make_unique<node_backends>();
+  if (settings.cluster.control_only) {
+    settings.fit_to_host(host_memory("MemTotal"), host_name);
+    for (const char* name : backend_names)
+      made->all_.put(name, nullptr, require(false, "this spaced has cluster.control_only"));
+    made->templates_ = &dynamic_cast<absent_backend&>(made->all_.named("native"));
+    return made;
+  }
   if (settings.only_docker) {
     settings.fit_to_host(host_memory("MemTotal"), host_name);
   } else {
@@ -100,6 +109,7 @@ result<std::unique_ptr<node_backends>> node_backends::open(config& settings,
 result<> node_backends::stop_machines(config& settings, const state_folder& state) {
   if (settings.only_docker || !os::exists(state.folder.get(), "pool.img")) return {};
   const auto opened = SPACE_TRY(open(settings, state, ""));
+  SPACE_TRY(opened->cgroups_.freeze("", false));  // A cluster's fence.
   // What a machine says is no business of root's.
   SPACE_TRY(drop_root(launcher::first_id_of(settings.first_id, launcher::daemon_range)));
   // All at once, so that one which hangs keeps no other waiting.

@@ -17,6 +17,12 @@ class pool_demand {
 
   uint32_t target() const { return target_; }
 
+  void resize(uint32_t least, uint32_t most) {
+    least_ = least;
+    most_ = most;
+    target_ = std::clamp(target_, least, most);
+  }
+
   void note_claim(uint32_t were_ready) {
     idle_periods_ = 0;
     if (were_ready == 0) target_ = std::clamp(std::max(2 * target_, 1U), least_, most_);

@@ -10,13 +10,15 @@ namespace space {
 /// What only root can open. spaced does so before it drops that, and before it has threads.
 struct private_state {
   static result<std::unique_ptr<private_state>> open(const std::string& folder,
-                                                     const config& settings);
+                                                     const config& settings, bool moves_in = false);
 
   /// An authority that is made on first use, and kept with its key sealed.
   result<pem_pair> lasting_authority(const std::string& name);
 
-  store state;
+  store state;  // In a cluster, the one that its nodes share.
   secrets::sealer sealer;
+  std::optional<store> own_state;  // Only in a cluster, as is the next.
+  std::string folder_mark;
   std::unique_ptr<secrets::vault> vault;
   std::unique_ptr<audit::journal> audit;
   std::unique_ptr<remote::key_ring> keys;

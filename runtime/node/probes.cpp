@@ -46,7 +46,7 @@ probes::probes(services& host)
           record_version, ' ',
           trim(os::read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id").value_or("")), ' ')) {
   for (const char* name : backend_names) turns_[name];
-  for (std::string record : host.state.records(record_kind).value_or(std::vector<std::string>())) {
+  for (std::string record : host.local.records(record_kind).value_or(std::vector<std::string>())) {
     if (!record.starts_with(record_prefix_)) continue;
     record.erase(0, record_prefix_.size());
     const std::string cause = record.substr(record.find(' ') + 1);
@@ -128,10 +128,10 @@ result<> probes::find_out(const std::string& subject, const std::string& backend
       outcome || std::chrono::steady_clock::now() - began >= host_.settings.machine_patience;
   if (has_own_kernel(backend) && !(backend == "qemu" && host_.settings.emulate)) {
     std::ignore = is_worth_keeping
-                      ? host_.state.put_record(record_kind, subject,
+                      ? host_.local.put_record(record_kind, subject,
                                                concat(record_prefix_, subject, ' ',
                                                       outcome ? "" : outcome.error().message))
-                      : host_.state.remove_record(record_kind, subject);
+                      : host_.local.remove_record(record_kind, subject);
   }
   const std::lock_guard lock(mutex_);
   outcomes_[subject] = outcome;

@@ -11,6 +11,9 @@ class quotas {
  public:
   quotas(const config& node, std::string tenant);
 
+  /// Zero is no quota.
+  uint32_t max_sessions() const { return most_.sessions; }
+
   // Whether there is room for one more.
   result<> check_sessions(size_t held) const;
   result<> check_snapshots(size_t held) const;

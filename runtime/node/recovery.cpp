@@ -1,6 +1,7 @@
 #include "runtime/node/recovery.hpp"
 
 #include "runtime/backends/model_snapshots.hpp"
+#include "runtime/cluster/member.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/node/probes.hpp"
 
@@ -23,17 +24,20 @@ result<std::map<std::string, inventory>> take_stock(const services& host) {
 
 }  // namespace
 
-result<recovered_state> recover(services& host) {
+result<recovered_state> recover(services& host, uint64_t epoch) {
   recovered_state known{{}, SPACE_TRY(host.state.templates())};
   std::set<std::string> needed;
-  for (const pb::SessionRecord& record : SPACE_TRY(host.state.sessions())) {
+  for (const pb::SessionRecord& record : SPACE_TRY(host.state.sessions(epoch))) {
     if (record.session().lifetime() == pb::UNTIL_KEPT) {
-      SPACE_TRY(host.state.remove_session(record.session().id()));
+      SPACE_TRY(host.state.remove_session(record.session().id(), epoch));
       continue;
     }
     known.sessions.push_back(record);
     needed.insert({record.sandbox(), stored_name_of(record.session().template_digest())});
   }
+  // Under a new lease the rows of our sessions would have another epoch, and look like another's.
+  if (host.cluster && !cluster::view{SPACE_TRY(host.cluster->rows.nodes())}.owner_of(epoch))
+    return fail(code::INTERRUPTED, "the node's lease has been revoked");
   for (const pb::TemplateRecord& record : known.templates)
     needed.insert(stored_name_of(record.info().digest()));
 
@@ -42,7 +46,7 @@ result<recovered_state> recover(services& host) {
   std::set<std::string> with_files;
   for (const auto& [name, all] : found)
     with_files.insert(all.snapshots.begin(), all.snapshots.end());
-  for (pb::SnapshotRecord& record : SPACE_TRY(host.state.snapshots())) {
+  for (pb::SnapshotRecord& record : SPACE_TRY(host.local.snapshots())) {
     const std::string keeper = backend_of(record.sandbox()) == "docker" ? "docker" : "native";
     if (found.contains(keeper) && !with_files.contains(record.info().id())) {
       host.delete_snapshot_soon(keeper, record.info().id());
@@ -63,6 +67,7 @@ result<recovered_state> recover(services& host) {
       if (is_stray(id)) host.delete_snapshot_soon(name, id);
     }
     for (const std::string& stored : all.templates) {
+      if (host.cluster) host.cluster->files.note_template(stored, needed.contains(stored));
       const auto deleted =
           is_stray(stored) ? host.backends.named(name).delete_template(stored) : result<>();
       if (!deleted)

@@ -12,6 +12,6 @@ struct recovered_state {
 
 /// Reads the store, and removes every sandbox, snapshot and template that it does not know: warm
 /// slots, and whatever a crash interrupted. Blocks; call it on the store's thread.
-result<recovered_state> recover(services& host);
+result<recovered_state> recover(services& host, uint64_t epoch);
 
 }  // namespace space

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "runtime/cluster/member.hpp"
 #include "runtime/egress/engine.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/node/private_state.hpp"
@@ -24,13 +25,15 @@ services::services(config with, event_loop& on, backend_set& isolation, template
       templates(files),
       kept(opened),
       state(opened.state),
+      local(opened.own_state ? *opened.own_state : opened.state),
       vault(*opened.vault),
       audit(*opened.audit),
       keys(*opened.keys),
       cores(std::clamp(std::thread::hardware_concurrency(), 1U, 16U)),
       egress(std::make_unique<egress::engine>(settings, opened, metrics, cores)),
       starter(std::make_unique<space::starter>(*this)),
-      probes(std::make_unique<space::probes>(*this)) {
+      probes(std::make_unique<space::probes>(*this)),
+      cluster(opened.own_state ? std::make_unique<space::cluster::member>(*this) : nullptr) {
   audit.start(metrics);
   vault.start(metrics);
 }
@@ -38,6 +41,7 @@ services::services(config with, event_loop& on, backend_set& isolation, template
 services::~services() { finish(); }
 
 void services::finish() {
+  if (cluster) cluster->finish();
   // Each may hand work to those after it.
   for (workers* each : {&logins, &credentials, &imports, &reads, &startups, &slow_starts,
                         &slow_requests, &snapshots, &requests, &store_thread, &flushes, &chores})
@@ -58,15 +62,29 @@ void services::await_room() {
 void services::delete_snapshot_soon(const std::string& backend, const std::string& snapshot,
                                     std::vector<pb::SnapshotRecord> children) {
   constexpr std::string_view what = "cannot delete a snapshot";
-  run_chore(store_thread, what,
-            [this, what, backend, snapshot, children = std::move(children)]() -> result<> {
-              SPACE_TRY(state.remove_snapshot(snapshot, children));
-              run_chore(chores, what, [this, backend, snapshot] {
-                return backends.named(backend).delete_snapshot(snapshot);
-              });
-              return {};
-            });
+  std::unique_lock queueing(mutex_);
+  const auto place = being_deleted_.insert(snapshot);
+  queueing.unlock();
+  const auto under_way = std::make_shared<provisional>([this, place] {
+    const std::lock_guard lock(mutex_);
+    being_deleted_.erase(place);
+    deleted_one_.notify_all();
+  });
+  run_chore(store_thread, what, [=, this, children = std::move(children)]() -> result<> {
+    SPACE_TRY(local.remove_snapshot(snapshot, children));
+    run_chore(chores, what, [this, backend, snapshot, under_way] {
+      return backends.named(backend).delete_snapshot(snapshot);
+    });
+    return {};
+  });
 }
+
+void services::await_deletion(const std::string& snapshot) {
+  std::unique_lock lock(mutex_);
+  deleted_one_.wait(lock, [&] { return !being_deleted_.contains(snapshot); });
+}
+
+uint64_t services::epoch() const { return cluster ? cluster->lease.epoch() : 0; }
 
 void services::run_chore(workers& on, std::string_view what, std::function<result<>()> chore) {
   on.submit([what, chore = std::move(chore)] {

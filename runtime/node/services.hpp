@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <set>
 
 #include "runtime/backends/backend_set.hpp"
 #include "runtime/node/config.hpp"
@@ -18,6 +19,9 @@ struct private_state;
 
 namespace audit {
 class journal;
+}
+namespace cluster {
+class member;
 }
 namespace egress {
 class engine;
@@ -57,6 +61,13 @@ struct fresh_sandbox {
 
 /// All that actors delegate to. It outlives them.
 class services {
+  // First, since work that is still queued at the end uses them as it is destroyed.
+  std::mutex mutex_;
+  std::condition_variable destroyed_one_;
+  size_t waiting_for_destruction_ = 0;
+  std::condition_variable deleted_one_;
+  std::multiset<std::string> being_deleted_;
+
  public:
   static constexpr size_t max_imports = 8;
   static constexpr size_t max_reads = 32;
@@ -72,6 +83,12 @@ class services {
 
   /// Blocks for a moment if too many sandboxes wait to be destroyed.
   void await_room();
+
+  /// Blocks until `delete_snapshot_soon` is done with it.
+  void await_deletion(const std::string& snapshot);
+
+  /// Of the node's lease. Zero for a single node.
+  uint64_t epoch() const;
 
   /// A machine or an engine may be slow to answer, which must not hold up native sessions.
   workers& requests_to(const std::string& backend) {
@@ -91,6 +108,7 @@ class services {
   template_store& templates;
   private_state& kept;
   store& state;  // Sessions, snapshots and templates only on `store_thread`, to keep their order.
+  store& local;  // For the snapshots in the pool. It is `state`, except in a cluster.
   secrets::vault& vault;
   audit::journal& audit;
   remote::key_ring& keys;
@@ -112,11 +130,7 @@ class services {
   const std::unique_ptr<egress::engine> egress;
   const std::unique_ptr<space::starter> starter;
   const std::unique_ptr<space::probes> probes;
-
- private:
-  std::mutex mutex_;
-  std::condition_variable destroyed_one_;
-  size_t waiting_for_destruction_ = 0;
+  const std::unique_ptr<space::cluster::member> cluster;  // Null for a single node.
 };
 
 }  // namespace space

@@ -25,6 +25,8 @@ class session_directory {
 
   bool contains(const std::string& id) const { return entries_.contains(id); }
   const pb::SessionRecord& at(const std::string& id) const { return entries_.at(id).record; }
+  bool is_starting(const std::string& id) const { return contains(id) && entries_.at(id).starting; }
+  const std::map<std::string, size_t>& count_by_tenant() const { return by_tenant_; }
   size_t size() const { return entries_.size(); }
   size_t count(pb::State state) const { return by_state_.at(state); }
   size_t count(const std::string& tenant) const;

@@ -5,6 +5,7 @@
 
 #include "messages/ids.hpp"
 #include "runtime/os/text.hpp"
+#include "runtime/templates/sha256.hpp"
 
 namespace space {
 namespace {
@@ -117,6 +118,12 @@ result<> check_startup(const pb::ImportTemplate& request) {
   return check_text("the readiness check", request.startup().ready(), max_script_bytes);
 }
 
+result<> check_branch_count(uint32_t count) {
+  constexpr uint32_t max_branches = 1000;
+  if (count <= max_branches) return {};
+  return fail(code::LIMIT, "at most ", max_branches, " branches at once");
+}
+
 result<> check_command(const pb::Exec& request) {
   if (request.argv().empty() && !request.has_transfer())
     return fail(code::INVALID, "no command given");
@@ -187,6 +194,13 @@ pb::Session plan_branch(const pb::Snapshot& source) {
   session.set_start_snapshot(source.id());
   session.set_is_branch(true);
   return session;
+}
+
+std::string session_id_for(const std::string& tenant, const std::string& token, uint32_t index) {
+  if (token.empty()) return random_hex(session_id_digits);
+  sha256 hash;
+  hash.add(concat(tenant, ' ', index, ' ', token));
+  return stored_name_of(hash.finish().value()).substr(0, session_id_digits);
 }
 
 sandbox_plan plan_sandbox(const pb::SessionRecord& record) {

@@ -24,9 +24,13 @@ void fit_disk_to_backend(pb::Session& session, const pb::Limits& asked, const co
 /// The same for a branch. It is nameless, and stays until it is removed.
 pb::Session plan_branch(const pb::Snapshot& source);
 
+/// A request with a token always makes the same ids, so that its repetition can be told.
+std::string session_id_for(const std::string& tenant, const std::string& token, uint32_t index);
+
 /// For a session that has its files.
 sandbox_plan plan_sandbox(const pb::SessionRecord& record);
 
+result<> check_branch_count(uint32_t count);
 result<> check_command(const pb::Exec& request);
 result<> check_defaults(const pb::Defaults& defaults);
 result<> check_startup(const pb::ImportTemplate& request);

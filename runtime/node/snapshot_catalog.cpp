@@ -31,6 +31,7 @@ void snapshot_catalog::add(const pb::SnapshotRecord& record) {
     kept_by_tenant_[record.tenant()].insert(info.id());
   by_session_[info.session()].insert(info.id());
   by_parent_[info.parent()].insert(info.id());
+  if (!record.token().empty()) by_token_[info.session() + record.token()].insert(info.id());
   by_template_[info.settings().template_digest()].insert(info.id());
   by_sandbox_[record.sandbox()].emplace(record.facts().generation(), info.id());
   ++by_kind_.at(info.kind());
@@ -48,6 +49,7 @@ std::vector<pb::SnapshotRecord> snapshot_catalog::erase(const std::string& id) {
   unlist(kept_by_tenant_, record.tenant(), id);
   unlist(by_session_, info.session(), id);
   unlist(by_parent_, info.parent(), id);
+  unlist(by_token_, info.session() + record.token(), id);
   unlist(by_template_, info.settings().template_digest(), id);
   unlist(by_sandbox_, record.sandbox(), std::pair(record.facts().generation(), id));
   --by_kind_.at(info.kind());
@@ -92,6 +94,21 @@ std::vector<const pb::SnapshotRecord*> snapshot_catalog::of_session(
 const pb::SnapshotRecord* snapshot_catalog::head_of(const pb::SessionRecord& session) const {
   const auto& own = entries_of(by_sandbox_, session.sandbox());
   return get(own.empty() ? session.origin() : own.rbegin()->second);
+}
+
+std::vector<std::string> snapshot_catalog::ancestors_of(const pb::SnapshotRecord& record) const {
+  constexpr size_t most = 200;
+  std::vector<std::string> found;
+  for (const auto* step = get(record.info().parent()); step != nullptr && found.size() < most;
+       step = get(step->info().parent()))
+    found.push_back(step->info().id());
+  return found;
+}
+
+const pb::SnapshotRecord* snapshot_catalog::taken_with(const std::string& session,
+                                                       const std::string& token) const {
+  const ids& found = entries_of(by_token_, session + token);
+  return found.empty() ? nullptr : get(*found.begin());
 }
 
 uint64_t snapshot_catalog::common_generation(const std::string& first,

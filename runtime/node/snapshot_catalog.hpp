@@ -30,6 +30,12 @@ class snapshot_catalog {
   /// The snapshot that a session's files continue from, or null.
   const pb::SnapshotRecord* head_of(const pb::SessionRecord& session) const;
 
+  /// Nearest first, and only so many.
+  std::vector<std::string> ancestors_of(const pb::SnapshotRecord& record) const;
+
+  /// The one that a request with that token took, or null.
+  const pb::SnapshotRecord* taken_with(const std::string& session, const std::string& token) const;
+
   /// When the two last were the same, or zero if they have no ancestor in common.
   uint64_t common_generation(const std::string& first, const std::string& second) const;
 
@@ -62,6 +68,7 @@ class snapshot_catalog {
   index kept_by_tenant_;
   index by_session_;
   index by_parent_;
+  index by_token_;
   index by_template_;
   std::map<std::string, std::set<std::pair<uint64_t, std::string>>> by_sandbox_;  // By generation.
   std::array<size_t, pb::Snapshot::Kind_ARRAYSIZE> by_kind_{};

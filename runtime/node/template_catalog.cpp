@@ -61,6 +61,17 @@ bool template_catalog::has_digest(const std::string& digest) const {
   });
 }
 
+std::vector<pb::TemplateRecord> template_catalog::all() const {
+  std::vector<pb::TemplateRecord> records;
+  for (const auto& [tenant, own] : by_tenant_) {
+    for (const auto& [name, info] : own) {
+      records.emplace_back().set_tenant(tenant);
+      *records.back().mutable_info() = info;
+    }
+  }
+  return records;
+}
+
 std::string template_catalog::put(const pb::TemplateRecord& record) {
   return std::exchange(by_tenant_[record.tenant()][record.info().name()], record.info()).digest();
 }

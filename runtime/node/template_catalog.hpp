@@ -28,6 +28,8 @@ class template_catalog {
   result<> check_room(const std::string& tenant, const std::string& name, const config& node) const;
   bool has_digest(const std::string& digest) const;
 
+  std::vector<pb::TemplateRecord> all() const;
+
   /// Returns the digest that the name had before, if any.
   std::string put(const pb::TemplateRecord& record);
   void remove(const std::string& tenant, const std::string& name);

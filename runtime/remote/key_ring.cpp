@@ -1,6 +1,7 @@
 #include "runtime/remote/key_ring.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "messages/keys.pb.h"
 #include "runtime/egress/rule.hpp"
@@ -70,13 +71,34 @@ result<pb::ApiKey> plan_key(const pb::CreateKey& request) {
 
 result<std::unique_ptr<key_ring>> key_ring::open(store& state) {
   auto ring = std::make_unique<key_ring>(state);
-  for (const std::string& stored : SPACE_TRY(state.records(record_kind))) {
+  SPACE_TRY(ring->load());
+  return ring;
+}
+
+result<> key_ring::load() {
+  std::map<std::string, pb::ApiKey> keys;
+  std::set<std::string> ids;
+  for (const std::string& stored : SPACE_TRY(state_.records(record_kind))) {
     pb::KeyRecord record;
     if (!record.ParseFromString(stored) || record.version() != record_version)
       return fail(code::UNSUPPORTED, "a stored API key is damaged, or from a newer spaced");
-    ring->by_digest_[record.digest()] = record.info();
+    keys[record.digest()] = record.info();
+    ids.insert(record.info().id());
   }
-  return ring;
+  const std::lock_guard lock(mutex_);
+  std::set<std::string> gone;
+  for (const auto& [digest, key] : std::exchange(by_digest_, std::move(keys))) {
+    if (!ids.contains(key.id())) gone.insert(key.id());
+  }
+  for (const user& each : users_) {
+    if (gone.contains(each.key.id())) each.on_removed();
+  }
+  return {};
+}
+
+result<> key_ring::reload() {
+  const std::lock_guard turn(changing_);
+  return load();
 }
 
 std::optional<std::string> key_ring::find(const std::string& id_or_name) const {

@@ -15,6 +15,9 @@ class key_ring {
   static result<std::unique_ptr<key_ring>> open(store& state);
   explicit key_ring(store& state) : state_(state) {}
 
+  /// For what other nodes have changed. Blocks.
+  result<> reload();
+
   // Only the operator may ask. The first two block.
   result<pb::ApiKey> create(const std::string& asker, const pb::CreateKey& request);
   result<pb::Done> remove(const std::string& asker, const pb::RemoveKey& request);
@@ -36,6 +39,8 @@ class key_ring {
     pb::ApiKey key;
     std::function<void()> on_removed;
   };
+
+  result<> load();
 
   /// Returns its digest.
   std::optional<std::string> find(const std::string& id_or_name) const;

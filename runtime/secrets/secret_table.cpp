@@ -1,6 +1,7 @@
 #include "runtime/secrets/secret_table.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "messages/frame.hpp"
 #include "runtime/node/log.hpp"
@@ -25,7 +26,7 @@ int64_t stale_time_of(const pb::Grant& grant) {
   return grant.expires_unix_ms() == 0 ? next : std::min(next, grant.expires_unix_ms());
 }
 
-result<secret_table::shared_entry> entry_for(const pb::SecretRecord& record) {
+result<secret_table::shared_entry> entry_for(const pb::SecretRecord& record, std::string row) {
   secret usable{.name = record.info().name(),
                 .placeholder = record.info().placeholder(),
                 .value = record.value(),
@@ -36,29 +37,46 @@ result<secret_table::shared_entry> entry_for(const pb::SecretRecord& record) {
   usable.spellings = egress::needles(values);
   for (const std::string& host : record.info().hosts())
     usable.hosts.push_back(SPACE_TRY(egress::parse_secret_host(host)));
-  return std::make_shared<secret_table::entry>(secret_table::entry{record, std::move(usable)});
+  return std::make_shared<secret_table::entry>(
+      secret_table::entry{record, std::move(usable), std::move(row)});
 }
 
 }  // namespace
 
 result<> secret_table::load() {
+  std::unique_lock turn(of_changes_);
+  std::set<place> gone;
+  std::set<std::string> changed;
+  for (const auto& [where, unused] : entries_) gone.insert(where);
   for (const std::string& row : SPACE_TRY(state_.records(record_kind))) {
     const auto stored = parse<pb::SealedSecret>(row).value_or(pb::SealedSecret());
     if (stored.version() > format_version)
       return fail(code::UNSUPPORTED, "the store has secrets from a newer version of SPACE");
+    const place where{stored.tenant(), lower_case(stored.name())};
+    if (gone.erase(where) > 0 && entries_.at(where)->row == row) continue;
     const auto opened =
         key_.unseal(stored.sealed(), key_of(stored.tenant(), stored.name()))
             .and_then([](const std::string& plain) { return parse<pb::SecretRecord>(plain); })
-            .and_then(entry_for);
-    if (opened) {
-      publish({stored.tenant(), lower_case(stored.name())}, *opened);
-    } else {
-      log::error("a secret cannot be read; set it again", {{"tenant", stored.tenant()},
-                                                           {"secret", stored.name()},
-                                                           {"cause", opened.error().message}});
-    }
+            .and_then([&](const pb::SecretRecord& record) { return entry_for(record, row); });
+    publish(where, opened.value_or(nullptr));
+    changed.insert(stored.tenant());
+    if (opened) continue;
+    log::error("a secret cannot be read; set it again", {{"tenant", stored.tenant()},
+                                                         {"secret", stored.name()},
+                                                         {"cause", opened.error().message}});
   }
+  for (const place& where : gone) {
+    publish(where, nullptr);
+    changed.insert(where.first);
+  }
+  turn.unlock();
+  for (const std::string& tenant : changed) on_change_(tenant);
   return {};
+}
+
+result<> secret_table::exclusively(std::string_view name, const database::steps& work) {
+  if (!state_.sql().is_shared()) return work();
+  return state_.sql().exclusively(name, [&] { return load().and_then(work); });
 }
 
 result<secret_table::shared_entry> secret_table::find(const std::string& tenant,
@@ -86,20 +104,33 @@ size_t secret_table::size() const {
 result<secret_table::shared_entry> secret_table::change(
     const std::string& tenant, std::string_view name, keep how,
     const std::function<result<>(pb::SecretRecord&)>& edit) {
+  if (how == keep::in_memory) return change_here(tenant, name, how, edit);
+  result<shared_entry> after;
+  SPACE_TRY(exclusively("secrets of " + tenant, [&] {
+    return (after = change_here(tenant, name, how, edit)).map([](const auto&) {});
+  }));
+  return after;
+}
+
+result<secret_table::shared_entry> secret_table::change_here(
+    const std::string& tenant, std::string_view name, keep how,
+    const std::function<result<>(pb::SecretRecord&)>& edit) {
   std::unique_lock turn(of_changes_);
   const auto before = find(tenant, name);
   pb::SecretRecord record = before ? (*before)->record : pb::SecretRecord();
   SPACE_TRY(edit(record));
-  shared_entry after = SPACE_TRY(entry_for(record));
+  const std::string key = key_of(tenant, name);
+  std::string row = before ? (*before)->row : "";
   if (how == keep::durably) {
-    const std::string key = key_of(tenant, name);
     pb::SealedSecret stored;
     stored.set_version(format_version);
     stored.set_tenant(tenant);
     stored.set_name(record.info().name());
     stored.set_sealed(key_.seal(record.SerializeAsString(), key));
-    SPACE_TRY(state_.put_record(record_kind, key, stored.SerializeAsString()));
+    row = stored.SerializeAsString();
   }
+  shared_entry after = SPACE_TRY(entry_for(record, row));
+  if (how == keep::durably) SPACE_TRY(state_.put_record(record_kind, key, row));
   publish({tenant, lower_case(trim(name))}, after);
   turn.unlock();
   on_change_(tenant);
@@ -108,11 +139,14 @@ result<secret_table::shared_entry> secret_table::change(
 
 result<secret_table::shared_entry> secret_table::remove(const std::string& tenant,
                                                         std::string_view name) {
-  std::unique_lock turn(of_changes_);
-  shared_entry removed = SPACE_TRY(find(tenant, name));
-  SPACE_TRY(state_.remove_record(record_kind, key_of(tenant, name)));
-  publish({tenant, lower_case(trim(name))}, nullptr);
-  turn.unlock();
+  shared_entry removed;
+  SPACE_TRY(exclusively("secrets of " + tenant, [&]() -> result<> {
+    const std::lock_guard turn(of_changes_);
+    removed = SPACE_TRY(find(tenant, name));
+    SPACE_TRY(state_.remove_record(record_kind, key_of(tenant, name)));
+    publish({tenant, lower_case(trim(name))}, nullptr);
+    return {};
+  }));
   on_change_(tenant);
   return removed;
 }

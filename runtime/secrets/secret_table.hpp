@@ -15,6 +15,7 @@ class secret_table {
   struct entry {
     pb::SecretRecord record;
     secret usable;
+    std::string row;  // As it was last stored.
   };
   using shared_entry = std::shared_ptr<const entry>;
   using listener = std::function<void(const std::string& tenant)>;
@@ -23,7 +24,11 @@ class secret_table {
   secret_table(store& state, const sealer& key, listener on_change)
       : state_(state), key_(key), on_change_(std::move(on_change)) {}
 
+  /// Again whenever other nodes may have changed them.
   result<> load();
+
+  /// While no other node does the same under that name, and with all that they have changed.
+  result<> exclusively(std::string_view name, const database::steps& work);
 
   // These never wait for the disk.
   result<shared_entry> find(const std::string& tenant, std::string_view name) const;
@@ -38,6 +43,8 @@ class secret_table {
  private:
   using place = std::pair<std::string, std::string>;  // A tenant, and a name in lower case.
 
+  result<shared_entry> change_here(const std::string& tenant, std::string_view name, keep how,
+                                   const std::function<result<>(pb::SecretRecord&)>& edit);
   void publish(const place& where, shared_entry now);
 
   store& state_;

@@ -106,7 +106,8 @@ void token_keeper::refresh(const std::string& tenant, const std::string& name, w
   }
   waiting_[id].push_back(std::move(done));
   threads_->submit([this, tenant, name, id] {
-    const result<> outcome = renew(tenant, name, id);
+    const result<> outcome =
+        table_.exclusively("grant " + id, [&] { return renew(tenant, name, id); });
     std::unique_lock relock(mutex_);
     const auto waiters = waiting_.extract(id);
     relock.unlock();
@@ -128,7 +129,8 @@ result<> token_keeper::renew(const std::string& tenant, const std::string& name,
                              const std::string& grant_id) {
   if (!is_running_) return fail(code::INTERRUPTED, "the node is stopping");
   pb::SecretRecord record = SPACE_TRY(table_.find(tenant, name))->record;
-  if (record.grant().id() != grant_id) return usability_of(record);
+  // Another node may have been first.
+  if (record.grant().id() != grant_id || !is_due(record.grant())) return usability_of(record);
   const auto issued = next_tokens(record);
 
   // A removal or replacement in the meantime wins.

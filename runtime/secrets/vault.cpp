@@ -150,6 +150,8 @@ void vault::start(metrics& shown) {
   parts_->tokens.start(shown);
 }
 
+result<> vault::reload() { return parts_->table.load(); }
+
 void vault::finish() { parts_->tokens.finish(); }
 
 result<pb::Secret> vault::set(const std::string& tenant, const pb::SetSecret& request) {

@@ -24,6 +24,7 @@ class vault {
   void finish();
 
   // These block.
+  result<> reload();
   result<pb::Secret> set(const std::string& tenant, const pb::SetSecret& request);
   result<pb::Done> remove(const std::string& tenant, const pb::RemoveSecret& request);
   result<pb::Login> begin_login(const std::string& tenant, const pb::BeginLogin& request);

@@ -187,6 +187,21 @@ result<> pool::clone_snapshot(const std::string& snapshot, const std::string& id
   return snapshot_subvolume(source.get(), volumes(), id, false);
 }
 
+result<> pool::make_snapshot(const std::string& snapshot,
+                             const std::function<result<>(int)>& fill) const {
+  const std::string bin = "trash/" + random_hex(16);
+  const auto make = [&]() -> result<> {
+    SPACE_TRY(os::make_folder(sessions_.root(), bin));
+    const auto folder = SPACE_TRY(os::open_at(sessions_.root(), bin, O_RDONLY | O_DIRECTORY));
+    const auto draft = SPACE_TRY(create_subvolume(folder.get(), "volume"));
+    SPACE_TRY(fill(draft.get()));
+    return snapshot_subvolume(draft.get(), snapshots(), snapshot, true);
+  };
+  result<> made = make();
+  SPACE_TRY(empty_bin(sessions_.root(), bin));
+  return made;
+}
+
 result<> pool::revert_volume(const std::string& id, const std::string& snapshot) const {
   const auto source = SPACE_TRY(os::open_at(snapshots(), snapshot, O_RDONLY | O_DIRECTORY));
   const std::string bin = "trash/" + random_hex(16);

@@ -54,6 +54,10 @@ class pool {
   result<> clone_snapshot(const std::string& snapshot, const std::string& id) const;
   result<> delete_snapshot(const std::string& snapshot) const;
 
+  /// A snapshot of what `fill` puts in an empty subvolume.
+  result<> make_snapshot(const std::string& snapshot,
+                         const std::function<result<>(int subvolume)>& fill) const;
+
   /// Gives a stopped sandbox the files of `snapshot`. A crash leaves it the old ones or the new.
   result<> revert_volume(const std::string& id, const std::string& snapshot) const;
 

@@ -1,59 +1,71 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <initializer_list>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "runtime/os/fd.hpp"
-
-struct sqlite3;
-struct sqlite3_stmt;
+#include "messages/result.hpp"
 
 namespace space {
 
-/// One SQLite file. Calls block, and any thread may make them.
+/// SQLite or PostgreSQL, which take the same SQL: every column is a BLOB, and parameters are ? or
+/// ?1. Calls block, and any thread may make them.
 class database {
  public:
+  using rows = std::vector<std::string>;  // Each row's columns in turn.
+  using values = std::initializer_list<std::string_view>;
+  using steps = std::function<result<>()>;
+
   /// Applies the `migrations` that the file lacks; their count is its format version. All files
   /// are opened here, so the process may drop its privileges afterwards.
-  static result<database> open(const std::string& path, std::span<const char* const> migrations);
+  static result<std::unique_ptr<database>> open(const std::string& path,
+                                                std::span<const char* const> migrations);
 
-  /// One statement, with parameters that are never read as SQL. Returns each row's first column.
-  result<std::vector<std::string>> run(const char* sql,
-                                       std::initializer_list<std::string_view> values = {});
+  /// The same for PostgreSQL, in which each `part` of SPACE has a format version of its own.
+  static result<std::unique_ptr<database>> connect(const std::string& url, std::string_view part,
+                                                   std::span<const char* const> migrations);
+
+  database() = default;
+  virtual ~database() = default;
+  database(const database&) = delete;
+  database& operator=(const database&) = delete;
+
+  /// One statement, with parameters that are never read as SQL. A unique index refuses with EXISTS.
+  virtual result<rows> run(const char* sql, values given = {}) = 0;
 
   /// All of `changes` or none. They survive a crash of the process at once, and a power cut after
-  /// `flush`. The file's space is reserved ahead, and on a full disk the last of it is kept for a
-  /// change that `makes_room`.
-  result<> change(const std::function<result<>()>& changes, bool makes_room = false);
+  /// `flush`. On a full disk, the last of the space is kept for a change that `makes_room`.
+  virtual result<> change(const steps& changes, bool makes_room = false) = 0;
 
-  result<> flush() const;
+  virtual result<> flush() = 0;
 
- private:
-  result<> run_script(const std::string& sql);
-  result<> migrate(std::span<const char* const> migrations);
-  result<> in_transaction(const std::function<result<>()>& changes);
-  uint64_t reserved_bytes() const;
-  bool reserve(uint64_t bytes) const;
-  result<> allow_all_but(uint64_t bytes);
-  failure last_error() const;
+  // ---- These matter only if other processes write to it too. ----
 
-  os::unique_fd file_;  // Closed after the connection, whose locks would go with it.
-  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_{nullptr, nullptr};
-  std::map<const char*, std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>> statements_;
-  os::unique_fd write_ahead_log_;
-  struct turns {
-    std::recursive_mutex of_statements;
-    std::mutex of_flushes;
-    std::atomic<bool> needs_flush = true;
-  };
-  std::unique_ptr<turns> turns_ = std::make_unique<turns>();
+  virtual bool is_shared() const { return false; }
+
+  /// All that `reads` runs sees one moment.
+  virtual result<> read(const steps& reads) { return reads(); }
+
+  /// Within `change`: waits for every other change that has taken that name.
+  virtual result<> lock(std::string_view /*name*/) { return {}; }
+
+  /// Likewise for `work`, whose own changes each commit at once.
+  virtual result<> exclusively(std::string_view /*name*/, const steps& work) { return work(); }
+
+ protected:
+  /// The script that brings it up from `version`.
+  static result<std::string> missing_steps(std::string_view version,
+                                           std::span<const char* const> migrations);
 };
+
+/// The database did not answer, so a change may or may not have been made.
+inline bool is_outage(const error& cause) { return cause.system_error == ENOTCONN; }
+
+/// A number as a key.
+std::string sortable(uint64_t number);
+uint64_t from_sortable(std::string_view key);
 
 }  // namespace space

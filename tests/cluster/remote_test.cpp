@@ -109,7 +109,7 @@ TEST_F(remote_node, AWholeLifecycleRunsFromAnotherProcess) {
   caf::actor_system system(config);
   const caf::scoped_actor self(system);
   const daemon_actor daemon = reach_daemon(system, access.host(), access.port()).value();
-  const auto scheduler = ask_and_wait<control_actor>(self, daemon, pb::GetScheduler()).value();
+  const auto scheduler = ask_and_wait<scheduler_actor>(self, daemon, pb::GetScheduler()).value();
   const std::string tenant = "remote";
 
   pb::CreateSession create;

@@ -225,7 +225,7 @@ TEST_F(stored_state, MigratesWholeOrNotAtAllAndRefusesANewerFormat) {
   ASSERT_TRUE(database::open(path, std::span(steps).first(1)));
   EXPECT_FALSE(database::open(path, broken));
   for (int again = 0; again < 2; ++again) {
-    EXPECT_THAT(database::open(path, steps)->run("SELECT a FROM t").value(),
+    EXPECT_THAT(database::open(path, steps).value()->run("SELECT a FROM t").value(),
                 testing::ElementsAre("2"));
   }
   EXPECT_THAT(message_of(database::open(path, std::span(steps).first(1))),
