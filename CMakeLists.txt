@@ -81,7 +81,7 @@ function(compile_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endfunction()
 foreach(target space_os space_templates space_changes space_client space_cli space_node
-               space_machine space_guest space_actor_support space_actors space-bench
+               space_machine space_guest space_actor_support space_actors space_admin space-bench
                space_web space_registry space_mcp space_e2b
                space-unit-tests space-cluster-tests)
   if(TARGET ${target})

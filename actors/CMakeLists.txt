@@ -6,5 +6,8 @@ add_executable(spaced spaced_main.cpp)
 target_link_libraries(spaced PRIVATE space_actors space_e2b)
 add_dependencies(spaced space-guest space-machine space-files)
 
+space_library(space_admin admin space_actor_support space_cli edit)
+set_source_files_properties(admin/node_link.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_options(space_admin PRIVATE -O1)  # Nothing in it is hot.
 add_executable(space-admin admin_main.cpp)
-target_link_libraries(space-admin PRIVATE space_actor_support space_client)
+target_link_libraries(space-admin PRIVATE space_admin)

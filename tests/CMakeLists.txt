@@ -17,3 +17,7 @@ target_link_libraries(space-cluster-tests PRIVATE space_actors space_client GTes
 target_compile_options(space-cluster-tests PRIVATE -O0)
 add_dependencies(space-cluster-tests spaced)
 gtest_discover_tests(space-cluster-tests DISCOVERY_MODE PRE_TEST)
+
+add_executable(space-example ../docs/examples/lifecycle.cpp)
+target_link_libraries(space-example PRIVATE space_actor_support)
+target_compile_options(space-example PRIVATE -O0)
