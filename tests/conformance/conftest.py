@@ -21,7 +21,7 @@ NODES = pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
-    built = Path(__file__).parents[2] / "build/bin"
+    built = Path(__file__).resolve().parents[2] / "build/bin"
     parser.addoption("--bin", type=Path, default=built, help="the folder of the binaries")
     parser.addoption("--backend", default="native", help="the backend of every session")
     parser.addoption("--engine", default="docker", choices=engine.PROGRAMS, help="for that backend")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 NAMES = ["qemu", "firecracker"]
-REPOSITORY = Path(__file__).parents[3]
+REPOSITORY = Path(__file__).resolve().parents[3]
 
 
 def make_image(binaries, kernel, folder):

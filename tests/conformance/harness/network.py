@@ -33,7 +33,7 @@ RESOLVER_FILES = {
 }
 
 
-def _run(*argv, stdin=""):
+def run_tool(*argv, stdin=""):
     subprocess.run(argv, input=stdin, text=True, env={"PATH": PATH}, check=True)
 
 
@@ -42,7 +42,7 @@ def require(program):
         pytest.skip(f"needs {program} on PATH")
 
 
-def _unshare():
+def unshare():
     if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
         raise OSError(ctypes.get_errno(), "unshare")
     return threading.get_native_id()
@@ -57,18 +57,20 @@ class Internet:
         self.thread = ThreadPoolExecutor(1)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.thread)
-            self._link(self.far(_unshare), stack)
+            self._link(self.far(unshare), stack)
             self.resolver = stack.enter_context(contextlib.closing(Resolver(NODE_ADDRESS)))
             for path, text in RESOLVER_FILES.items():
                 own = folder / Path(path).name
                 own.write_text(text)
-                _run("mount", "--bind", own, path)
-                stack.callback(_run, "umount", "--lazy", path)
+                run_tool("mount", "--bind", own, path)
+                stack.callback(run_tool, "umount", "--lazy", path)
             self.close = stack.pop_all().close
 
     def _link(self, far_thread, stack):
-        _run("ip", "link", "add", "near", "type", "veth", "peer", "far", "netns", str(far_thread))
-        stack.callback(_run, "ip", "link", "delete", "near")
+        run_tool(
+            "ip", "link", "add", "near", "type", "veth", "peer", "far", "netns", str(far_thread)
+        )
+        stack.callback(run_tool, "ip", "link", "delete", "near")
         far = f"""link set lo up
             link set far up
             address add {ROUTER}/30 dev far
@@ -80,8 +82,8 @@ class Internet:
             address add {NODE_ADDRESS_V6}/64 dev near nodad
             route add {PUBLIC} via {ROUTER}
             route add {PRIVATE} via {ROUTER}"""
-        self.far(_run, "ip", "-batch", "-", stdin=far)
-        _run("ip", "-batch", "-", stdin=near)
+        self.far(run_tool, "ip", "-batch", "-", stdin=far)
+        run_tool("ip", "-batch", "-", stdin=near)
 
     def far(self, function, *args, **keywords):
         """Calls it on the far side, where the sockets and processes that it makes then are."""

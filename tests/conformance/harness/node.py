@@ -56,11 +56,12 @@ class Node:
         self.has_python = False
         self.daemon = None
         self.other_cgroups = host.daemon_cgroups()
-        settings = {
-            "metrics.listen": f"127.0.0.1:{self.metrics_port}",
-            "storage.headroom": "1G",
-            **config,
-        }
+        usual = {"metrics.listen": f"127.0.0.1:{self.metrics_port}", "storage.headroom": "1G"}
+        self.configure(usual | config)
+
+    def configure(self, settings):
+        """For its next start."""
+        self.settings = settings
         self.config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
 
     def start(self):

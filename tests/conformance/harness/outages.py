@@ -54,7 +54,7 @@ def _end_everything(node):
     return not _pids(node) and not _cgroups(node)
 
 
-def _halt(node):
+def halt(node):
     if node.engine:
         node.engine.kill(node.in_engine("volumes"))
     eventually(lambda: _end_everything(node), "the node's processes to end")
@@ -74,7 +74,7 @@ def reboot(node):
         _stop_as_systemd_does(node)
     else:
         node.stop(signal.SIGKILL)
-    _halt(node)
+    halt(node)
     node.start()
 
 
@@ -83,6 +83,6 @@ def cut_power(node, disk):
     with stopped(_pids(node)):
         copy = disk.copy_what_is_written()
         node.stop(signal.SIGKILL)
-        _halt(node)
+        halt(node)
     disk.replace_with(copy)
     node.start()

@@ -15,7 +15,7 @@ WINDOW = 1 << 20
 
 
 def compile_schema(folder):
-    messages = Path(__file__).parents[3] / "messages"
+    messages = Path(__file__).resolve().parents[3] / "messages"
     subprocess.run(["protoc", f"-I{messages}", f"--python_out={folder}", "api.proto"], check=True)
     spec = importlib.util.spec_from_file_location("api_pb2", folder / "api_pb2.py")
     module = importlib.util.module_from_spec(spec)
