@@ -43,6 +43,7 @@ class Member(Node):
 
     def start(self):
         self.host.call(super().start)
+        self.space("template", "ls").text()  # Its socket listens before anything else does.
         self.is_meant_to_run = True
 
     def stop(self, how=signal.SIGTERM):
