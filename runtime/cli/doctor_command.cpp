@@ -19,7 +19,7 @@ std::string_view fix_for_unreachable(const error& cause, bool is_remote) {
     return "have root add you to access.users in /etc/space/spaced.toml and restart spaced, or "
            "add you to the group that access.group names";
   }
-  return "start spaced ('sudo systemctl start spaced', or 'sudo config/quickstart' the first "
+  return "start spaced ('sudo systemctl start spaced', or 'sudo space-setup' the first "
          "time); if it runs with --state-dir DIR, set SPACE_ADDR=unix:DIR/space.sock";
 }
 

@@ -104,7 +104,7 @@ pb::Diagnosis diagnose(services& host, const std::string& tenant, bool may_share
                   default_template->digest(), out);
   } else {
     out.add("default template", pb::Check::FAILED, "there is none, so no sandbox was tried",
-            "run config/quickstart, or `space template import default SOURCE`");
+            "run `sudo space-setup`, or `space template import default SOURCE`");
   }
   if (!host.settings.only_docker) check_storage(host, out);
   const config& settings = host.settings;
