@@ -1,5 +1,9 @@
 #include "actors/support/cluster_config.hpp"
 
+#include <dlfcn.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
 #include <caf/io/middleman.hpp>
 #include <caf/openssl/manager.hpp>
 #include <caf/openssl/publish.hpp>
@@ -8,6 +12,22 @@
 
 #include "runtime/client/tcp.hpp"
 #include "runtime/os/socket.hpp"
+
+// OpenSSL needs the thread's error queue to be empty before these, and CAF never empties it. One
+// failed connection, even a stranger's, would then end all the others. These stand in for libssl's.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" int SSL_read(SSL* session, void* data, int size) {
+  static const auto real = reinterpret_cast<decltype(&SSL_read)>(::dlsym(RTLD_NEXT, "SSL_read"));
+  ::ERR_clear_error();
+  return real(session, data, size);
+}
+
+extern "C" int SSL_write(SSL* session, const void* data, int size) {
+  static const auto real = reinterpret_cast<decltype(&SSL_write)>(::dlsym(RTLD_NEXT, "SSL_write"));
+  ::ERR_clear_error();
+  return real(session, data, size);
+}
+// NOLINTEND(readability-identifier-naming)
 
 namespace space {
 namespace {
