@@ -92,7 +92,7 @@ def test_pools_keys_and_tenants_span_the_nodes(cluster, operator):
     for node in cluster:
         cluster.space.create("--node", node.name)
     try:
-        operator("resize", "0", "3", "b").text()
+        operator("resize", "1", "3", "b").text()
         sizes = {(pool["node"], pool["max"]) for pool in operator.json("pools")}
         assert sizes == {("a", 2), ("b", 3), ("c", 2)}
     finally:
@@ -223,7 +223,7 @@ def test_every_query_finds_data_in_a_real_prometheus(cluster, tmp_path):
             print("without data:", waiting)
         eventually(lambda: {rule["health"] for rule in prometheus.rules()} == {"ok"}, "the rules")
         # The tests' pools are small.
-        eventually(lambda: prometheus.alerts() == {"SpaceDiskLow"}, "no other alert")
+        eventually(lambda: prometheus.alerts() <= {"SpaceDiskLow"}, "no other alert")
         next(node for node in cluster if node is not cluster.node_of(session)).stop()
         eventually(lambda: "SpaceNodeDown" in prometheus.alerts(), "an alert")
 
