@@ -182,6 +182,8 @@ void process::hold_at(uint64_t offset) {
 void process::expect_reader_back() { release_at_ = os::clock::now() + reader_patience; }
 
 void process::release() {
+  // A slow reader's reply leaves only now, and may yet be lost.
+  if (info_.has_exit() && is_held()) ended_at_ = os::clock::now();
   held_at_.reset();
   release_at_.reset();
   if (info_.has_exit() || is_background_) return;

@@ -23,6 +23,10 @@ process_table::process_table(shepherd_pool shepherds, os::unique_fd child_signal
     : shepherds_(std::move(shepherds)), child_signals_(std::move(child_signals)) {}
 
 result<std::shared_ptr<process>> process_table::start(pb::Exec request) {
+  if (spent_.contains(request.token())) {
+    return fail(code::WRONG_STATE,
+                "the command has run, but its result was lost while the connection was down");
+  }
   if (live_.size() >= max_live) {
     return fail(code::LIMIT, "the sandbox already has ", max_live, " commands running");
   }
@@ -63,6 +67,7 @@ void process_table::advance(os::poll_set& waits) {
     return true;
   });
   forget_old(waits, now);
+  spent_.forget_old(waits, now);
   bound_logs();
   for (const auto& command : live_) command->advance(waits, now);
   waits.watch(child_signals_.get(), POLLIN, [this] { reap(); });
@@ -87,10 +92,11 @@ void process_table::reap() {
 }
 
 void process_table::forget_old(os::poll_set& waits, os::clock::time_point now) {
-  const auto forget_oldest = [this](std::deque<uint64_t>& finished) {
+  const auto forget_oldest = [this, now](std::deque<uint64_t>& finished) {
     const std::shared_ptr<process> command = processes_.extract(finished.front()).mapped();
     finished.pop_front();
     tokens_.erase(command->token());
+    spent_.add(command->token(), now);
     finished_log_bytes_ -= command->io.log.weight();
   };
   while (finished_background_.size() > max_finished_background) forget_oldest(finished_background_);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "guest/process.hpp"
+#include "guest/spent_tokens.hpp"
 
 namespace space::guest {
 
@@ -12,6 +13,7 @@ class process_table {
   /// SIGCHLD must be blocked, and `child_signals` a signalfd for it.
   process_table(shepherd_pool shepherds, os::unique_fd child_signals);
 
+  /// Refuses a token that a forgotten command had.
   result<std::shared_ptr<process>> start(pb::Exec request);
 
   result<std::shared_ptr<process>> find(uint64_t id) const;
@@ -32,6 +34,7 @@ class process_table {
   std::deque<uint64_t> finished_foreground_;    // Oldest first, as is the next.
   std::deque<uint64_t> finished_background_;
   std::map<std::string, uint64_t> tokens_;
+  spent_tokens spent_;
   uint64_t last_id_ = 0;
   size_t finished_log_bytes_ = 0;
 };

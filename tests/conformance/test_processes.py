@@ -123,6 +123,20 @@ def test_a_repeated_request_does_not_run_twice(session, connect):
     assert session.exec("cat", "/tmp/runs").text() == "once"
 
 
+def test_a_request_does_not_run_twice_when_its_result_is_forgotten(session, connect, pb):
+    connection = connect()
+
+    def run(script, token):
+        request = {"argv": [b"sh", b"-c", script], "token": token}
+        return connection.collect(connection.open_in(session, exec=request))[1]
+
+    assert run(b"echo once >>/tmp/runs", b"first").HasField("exit")
+    for number in range(70):
+        assert run(b"", b"%d" % number).HasField("exit")
+    assert run(b"echo once >>/tmp/runs", b"first").error.code == pb.Error.WRONG_STATE
+    assert session.exec("cat", "/tmp/runs").text() == "once"
+
+
 def test_attach_gives_input_output_and_status(space, session):
     process = session.background("echo before; read -r line; echo got $line; exit 5")
     result = space("attach", session.id, process, stdin=b"it\n")
