@@ -3,7 +3,10 @@
 #include <btrfsutil.h>
 #include <linux/btrfs.h>
 #include <linux/btrfs_tree.h>
+#include <linux/fs.h>
 #include <sys/ioctl.h>
+
+#include <array>
 
 #include "runtime/os/files.hpp"
 
@@ -101,10 +104,13 @@ result<> snapshot_subvolume(int source, int parent, const std::string& name, boo
 result<uint64_t> birth_generation(int subvolume) { return SPACE_TRY(info_of(subvolume)).otransid; }
 result<uint64_t> last_generation(int subvolume) { return SPACE_TRY(info_of(subvolume)).generation; }
 
+// Setting the label commits in the caller's own thread. START_SYNC only wakes the kernel's, which
+// misses that while it finishes an earlier commit, and then sleeps for 30 s.
 result<> commit(int filesystem) {
-  uint64_t transaction = 0;
-  SPACE_TRY(check(::btrfs_util_start_sync_fd(filesystem, &transaction), "commit the pool"));
-  return check(::btrfs_util_wait_sync_fd(filesystem, transaction), "commit the pool");
+  std::array<char, BTRFS_LABEL_SIZE> label{};
+  SPACE_SYS(::ioctl(filesystem, FS_IOC_GETFSLABEL, label.data()), "commit the pool");
+  SPACE_SYS(::ioctl(filesystem, FS_IOC_SETFSLABEL, label.data()), "commit the pool");
+  return {};
 }
 
 result<uint64_t> limit_of(int subvolume) {
