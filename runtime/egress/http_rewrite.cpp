@@ -59,10 +59,30 @@ std::optional<std::string> header_with_secrets(std::string_view value,
                                                std::vector<std::string>& used) {
   constexpr std::string_view basic = "Basic ";
   auto swapped = with_secrets(value, secrets, used);
-  if (swapped || secrets.empty() || !begins_with(value, basic)) return swapped;
+  if (swapped || !begins_with(value, basic)) return swapped;
   swapped = with_secrets(from_base64(trim(value.substr(basic.size()))).value_or(""), secrets, used);
   if (swapped) swapped = concat(value.substr(0, basic.size()), to_base64(*swapped));
   return swapped;
+}
+
+/// Whether servers commonly store the header, log it or pass it on. A secret in it could be read
+/// back later, in a form or from a host that is not scrubbed.
+bool is_kept_by_servers(std::string_view header_name) {
+  static const auto beginnings = split(
+      "accept access-control- baggage cache-control content- destination dropbox-api-arg expires "
+      "forwarded from if- link location origin prefer slug title traceparent tracestate upload- "
+      "via x-amz-copy-source x-amz-tagging x-amz-website- x-b3- x-forwarded- x-goog-request-reason "
+      "x-ms-blob- x-ms-copy-source x-ms-properties x-ms-tags x-real-ip x-requested-with x-title "
+      "x-upload-",
+      " ");
+  static const auto parts = split(
+      "-meta- correlation-id file-name filename idempotency referer request-id trace-context "
+      "trace-id user-agent",
+      " ");
+  std::string name = lower_case(header_name);
+  std::ranges::replace(name, '_', '-');
+  return std::ranges::any_of(beginnings, [&](auto start) { return name.starts_with(start); }) ||
+         std::ranges::any_of(parts, [&](auto part) { return name.find(part) != not_found; });
 }
 
 /// Over HTTP/2 or inner TLS, requests would go unseen. Of the rest, only WebSocket is scrubbed.
@@ -125,8 +145,9 @@ std::string_view local_target(const message_head& request) {
 
 http_request facts_of(const message_head& request, bool is_tls) {
   const std::string_view target = local_target(request);
+  // An upgraded connection carries anything, whatever the method was.
   return {is_tls, request.method, target.substr(0, target.find('?')),
-          request.find(field::method_override) != nullptr,
+          request.find(field::method_override) != nullptr || may_upgrade(request, false),
           request.find(field::path_override) != nullptr};
 }
 
@@ -174,7 +195,8 @@ outgoing_request rewrite_request(const message_head& request, const destination&
       continue;
     }
     const bool takes_secrets =
-        (kind == field::other || kind == field::authorization) && head.size() < 2 * max_head_bytes;
+        !secrets.empty() && head.size() < 2 * max_head_bytes &&
+        (kind == field::authorization || (kind == field::other && !is_kept_by_servers(name)));
     const auto swapped =
         takes_secrets ? header_with_secrets(value, secrets, out.secrets_used) : std::nullopt;
     add_line(head, name, swapped ? *swapped : value);

@@ -93,7 +93,7 @@ tl::expected<approval, refusal> passage::decide(const http_request& request) con
     reason += concat(each == grants_.front() ? " '" : ", '", each->rule.text, '\'');
   if (grants_.size() > max_named) reason += " and more";
   const bool is_disguised = request.overrides_method || request.overrides_path;
-  if (is_disguised) reason += ", and a header overrides its method or path";
+  if (is_disguised) reason += ", and a header overrides its method or path, or asks for an upgrade";
   if (is_ambiguous_path(request.path)) reason += ", and its path has . or .. in it";
   // A star in the path would allow more than was asked for.
   const bool can_name = !is_disguised && request.path.find('*') == std::string_view::npos;

@@ -111,6 +111,19 @@ def test_an_upgrade_that_is_declined_opens_no_tunnel(api, session, protocol):
     assert b"/shut" not in api.received()
 
 
+def test_a_rule_with_a_method_allows_no_upgrade(api, space):
+    session = space.create("--allow", "GET api.test/*", "--allow", "api.test/socket")
+
+    def offer(path, protocol):
+        headers = {"Connection": "Upgrade", "Upgrade": protocol}
+        return Dialed(session, "api.test").ask(path, headers=headers)
+
+    assert offer("/other", "websocket").is_denial
+    assert offer("/other", "SPDY/3.1").is_denial
+    assert offer("/other", "h2c").text == offer("/socket", "websocket").text == "hello"
+    assert [request["Upgrade"] for request in api.requests] == [None, "websocket"]
+
+
 def test_h2c_is_no_way_around_a_rules_path(net, session):
     def upgrade_if_offered(request, peer):
         if request["Upgrade"]:

@@ -65,6 +65,9 @@ def test_it_is_not_put_where_a_server_would_keep_it(net, space):
     key = holder.placeholder
     assert fetch(holder.session, f"https://api.test/{key}?k={key}", "PUT", body=key.encode()).body
     assert api.received().count(key.encode()) == 3
+    kept = ["User-Agent", "referer", "X-Amz-Meta-Key", "X_Request_Id", "Content-Disposition"]
+    assert fetch(holder.session, "https://api.test", headers=dict.fromkeys(kept, key)).body
+    assert [api.requests[-1][name] for name in kept] == [key] * len(kept)
     assert not has_secret(api)
 
 
