@@ -21,6 +21,8 @@ bool is_same(const std::string& given, const std::string& expected) {
          ::CRYPTO_memcmp(given.data(), expected.data(), given.size()) == 0;
 }
 
+std::string host_in(const std::string& url) { return parse_url(url).value_or(web_place()).host; }
+
 }  // namespace
 
 result<pb::Login> pending_logins::begin(const std::string& tenant, goal wanted,
@@ -44,8 +46,7 @@ result<pb::Login> pending_logins::begin(const std::string& tenant, goal wanted,
   } else {
     if (const auto fit = check_redirect_uri(redirect_uri); !fit)
       return within(fit.error(), "the redirect URI");
-    begun.by_code = {settings.redirect_uri.empty() ? redirect_uri : settings.redirect_uri,
-                     random_hex(32), random_hex(64)};
+    begun.by_code = {redirect_uri_for(settings, redirect_uri), random_hex(32), random_hex(64)};
     begun.shown.set_url(client.authorization_url(begun.by_code, begun.wanted.scopes));
   }
   begun.shown.set_id(random_hex(32));
@@ -90,6 +91,12 @@ result<pending_logins::progress> pending_logins::redeem(const login& taken, cons
     return fail(code::DENIED, "the redirect's iss is ",
                 redirect.contains("iss") ? in_quotes(field(redirect, "iss")) : "missing",
                 ", but the issuer of ", settings.name, " is ", settings.issuer);
+  }
+  // Some providers take any path on loopback, but say who they are.
+  if (settings.may_be_mixed_up && redirect.contains("iss") &&
+      host_in(field(redirect, "iss")) != host_in(settings.authorization_url)) {
+    return fail(code::DENIED, "the redirect's iss is ", in_quotes(field(redirect, "iss")),
+                "; if that is the issuer of ", settings.name, ", say so in the node's config");
   }
   if (redirect.contains("error"))
     return fail(code::DENIED, settings.name, " answered ", error_text(redirect));

@@ -36,6 +36,14 @@ void apply_google_preset(provider& into) {
   into.revokes_all_logins = true;
 }
 
+/// Providers take any port of a loopback address, so only this tells two redirect URIs apart.
+std::string redirect_path_of(const provider& settings) {
+  const std::string uri = redirect_uri_for(settings, "http://127.0.0.1/callback");
+  const std::string place = uri.substr(0, uri.find('?'));
+  const size_t start = place.find('/', std::string_view("http://").size());
+  return start == std::string::npos ? "/" : place.substr(start);
+}
+
 }  // namespace
 
 result<provider> make_provider(const std::string& name, const provider_settings& given) {
@@ -78,6 +86,42 @@ result<provider> make_provider(const std::string& name, const provider_settings&
   if (const auto scopes = parse_scopes(made.scopes); !scopes) return at("scopes", scopes.error());
   if (const auto hosts = parse_hosts(made.hosts); !hosts) return at("hosts", hosts.error());
   return made;
+}
+
+result<std::vector<provider>> make_providers(
+    const std::map<std::string, provider_settings>& given) {
+  std::vector<provider> all;
+  all.reserve(given.size());
+  for (const auto& [name, settings] : given)
+    all.push_back(SPACE_TRY(make_provider(name, settings)));
+  const auto are_rivals = [](const provider& one, const provider& other) {
+    return !one.authorization_url.empty() && !other.authorization_url.empty() &&
+           (one.authorization_url != other.authorization_url || one.token_url != other.token_url);
+  };
+  for (provider& each : all) {
+    each.may_be_mixed_up =
+        each.issuer.empty() &&
+        std::ranges::any_of(all, [&](const provider& other) { return are_rivals(each, other); });
+  }
+  for (const provider& each : all) {
+    for (const provider& other : all) {
+      if (each.may_be_mixed_up && are_rivals(each, other) &&
+          redirect_path_of(each) == redirect_path_of(other)) {
+        return fail(code::INVALID, "oauth.", each.name,
+                    ": its redirects cannot be told from those of ", other.name,
+                    "; set its issuer, or a redirect_uri with a path of its own");
+      }
+    }
+  }
+  return all;
+}
+
+std::string redirect_uri_for(const provider& settings, const std::string& offered) {
+  if (!settings.redirect_uri.empty()) return settings.redirect_uri;
+  if (!settings.may_be_mixed_up) return offered;
+  const std::string place = offered.substr(0, offered.find('?'));
+  return concat(place, place.ends_with('/') ? "" : "/", settings.name,
+                offered.substr(place.size()));
 }
 
 result<std::vector<std::string>> parse_scopes(const std::vector<std::string>& typed) {

@@ -138,8 +138,8 @@ result<std::unique_ptr<vault>> vault::open(store& state, const sealer& key,
   std::unique_ptr<vault> opened(new vault);
   opened->parts_ = std::make_unique<parts>(*opened, state, key, std::move(web));
   parts& made = *opened->parts_;
-  for (const auto& [name, given] : settings.providers)
-    made.clients.try_emplace(name, SPACE_TRY(make_provider(name, given)), made.web);
+  const std::vector<provider> providers = SPACE_TRY(make_providers(settings.providers));
+  for (const provider& each : providers) made.clients.try_emplace(each.name, each, made.web);
   SPACE_TRY(made.table.load());
   return opened;
 }

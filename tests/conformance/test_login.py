@@ -45,6 +45,7 @@ def shared_node(running_node, running_provider, internet):
         **config("basic", "client_secret_basic"),
         **config("wrong", "client_secret_post", client_secret="not-the-secret"),
         **config("fixed", redirect_uri=f"http://127.0.0.1:{free_port()}/registered"),
+        **config("nameless", issuer=""),
         "oauth.google.client_id": "id",
         "oauth.google.client_secret": "google-client-secret",
     }
@@ -202,6 +203,30 @@ def test_a_code_from_another_issuer_is_not_redeemed(call, provider, iss):
     del answer["iss"]
     assert b"issuer" in complete(call, login, {**answer, **iss}).error.message
     assert provider.asked == []
+
+
+def test_a_provider_without_an_issuer_has_a_redirect_of_its_own(space, call, provider):
+    client, url = start_login(space, "nameless")
+    redirect = visit(url)[1]
+    assert visit(redirect.replace("/callback/nameless?", "/callback?"))[0] == 404
+    login = begin(call, b"nameless")
+    from_another = {**consent(login), "iss": "https://other.test"}
+    assert b"issuer" in complete(call, login, from_another).error.message
+    assert provider.asked == []
+    assert visit(redirect)[0] == 200
+    finish(client).text()
+
+
+def test_providers_that_could_be_mixed_up_are_refused(start_node, provider):
+    node = start_node(provider.config("one", issuer="", redirect_uri=CALLBACK))
+    node.stop()
+    other = provider.config("two", token_url="https://other.test/token")
+    both = node.folder / "both.toml"
+    lines = (f"{key} = {json.dumps(value)}\n" for key, value in other.items())
+    both.write_text(node.config.read_text() + "".join(lines))
+    refusal = node.try_another_daemon("--state-dir", node.state, "--config", both)
+    assert b"oauth.one: its redirects cannot be told from those of two" in refusal.err
+    node.start()
 
 
 def test_a_redirect_goes_only_to_loopback(call, provider):
