@@ -121,7 +121,7 @@ class sandbox : public actor_state {
     if (request.has_exec()) request.mutable_exec()->set_oom_kills_before(backend_.oom_kills(id_));
     const uint32_t stream = SPACE_TRY(guest_.open(request, client));
     if (request.has_exec()) begin_command(stream, request.exec());
-    if (request.has_kill()) host.metrics.count_kill("user");
+    if (request.has_kill()) record_kill(request.kill());
     if (!notice_.notice().empty()) tell(client.peer, event_frame(client.stream, notice_));
     return stream_end{self_, stream};
   }
@@ -131,6 +131,15 @@ class sandbox : public actor_state {
     *begun.audited.mutable_argv() = request.argv();
     if (request.has_transfer()) *begun.audited.mutable_transfer() = request.transfer();
     if (!request.was_started()) network_->record_command(begun.audited);
+  }
+
+  void record_kill(const pb::Kill& request) {
+    host.metrics.count_kill("user");
+    pb::AuditCommand audited;
+    audited.add_argv("(kill)");
+    audited.add_argv(concat('-', request.signal() == 0 ? SIGKILL : request.signal()));
+    audited.add_argv(concat(request.process()));
+    network_->record_command(std::move(audited));
   }
 
   void on_closed(uint32_t stream) {

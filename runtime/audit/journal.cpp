@@ -5,6 +5,7 @@
 
 #include "runtime/audit/backlog.hpp"
 #include "runtime/audit/records.hpp"
+#include "runtime/audit/refusal_allowance.hpp"
 #include "runtime/audit/verifier.hpp"
 #include "runtime/node/log.hpp"
 
@@ -20,6 +21,17 @@ constexpr auto retry_delay = std::chrono::milliseconds(500);
 }  // namespace
 
 struct journal::state {
+  explicit state(uint64_t log_bytes) : refusals(log_bytes) {}
+
+  /// Under the mutex.
+  bool queue(log_id id, const pb::AuditRecord& record, std::string encoded) {
+    const bool is_kept = waiting.add(std::move(id), record, std::move(encoded));
+    if (waiting.is_nearly_full()) room = false;
+    ++added;
+    if (!is_kept) ++lost;
+    return is_kept;
+  }
+
   void write_until_stopped() {
     ::pthread_setname_np(::pthread_self(), "audit");
     std::unique_lock lock(mutex);
@@ -112,6 +124,7 @@ struct journal::state {
   std::mutex mutex;  // For all below.
   std::condition_variable wake;
   std::condition_variable progress;
+  refusal_allowance refusals;
   backlog waiting;
   backlog writing;
   std::atomic<uint64_t> added = 0;  // Records so far, as are the next two.
@@ -127,7 +140,7 @@ struct journal::state {
 result<std::unique_ptr<journal>> journal::open(const std::string& folder,
                                                const secrets::sealer& sealer,
                                                const config& settings) {
-  auto opened = std::make_unique<state>();
+  auto opened = std::make_unique<state>(log_file::log_limit(settings));
   opened->file = SPACE_TRY(log_file::open(folder + "/audit.db", sealer.derive("audit"), settings));
   return std::unique_ptr<journal>(new journal(std::move(opened)));
 }
@@ -172,12 +185,16 @@ bool journal::add(const std::string& tenant, const std::string& session, pb::Aud
   std::string encoded = encode(record);
   log_id id(tenant, session);
   std::unique_lock lock(state_->mutex);
-  const bool is_kept = state_->waiting.add(std::move(id), record, std::move(encoded));
-  if (state_->waiting.is_nearly_full()) state_->room = false;
-  const bool is_first = state_->added++ == state_->taken;
+  const bool is_first = state_->added == state_->taken;
+  const refusal_allowance::ruling ruled = state_->refusals.judge(session, record, encoded.size());
+  if (ruled.gap > 0) {
+    const pb::AuditRecord gap = gap_record(pb::AuditGap::LOST, ruled.gap, record.unix_ms());
+    state_->queue(id, gap, gap.SerializeAsString());
+  }
+  if (!ruled.is_kept) ++state_->lost;
+  const bool is_kept = ruled.is_kept && state_->queue(std::move(id), record, std::move(encoded));
   lock.unlock();
-  if (is_first) state_->wake.notify_one();
-  if (!is_kept) ++state_->lost;
+  if (is_first && (ruled.is_kept || ruled.gap > 0)) state_->wake.notify_one();
   return is_kept;
 }
 

@@ -75,7 +75,7 @@ log_file::log_file(std::unique_ptr<database> opened, std::string key, const conf
       batch_mark_(random_hex(16)),
       signer_(std::move(key)),
       node_limit_(settings.audit_size),
-      log_limit_(std::min(settings.audit_session_size, node_limit_ / 8)) {}
+      log_limit_(log_limit(settings)) {}
 
 // ---- Signed rows. One that is found wrong stays `tampered`, or writing it would clear it. ----
 

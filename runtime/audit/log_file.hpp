@@ -47,6 +47,10 @@ class log_file {
   static result<> copy_into_cluster(const std::string& path, const config& settings);
   log_file(std::unique_ptr<database> opened, std::string key, const config& settings);
 
+  static uint64_t log_limit(const config& settings) {
+    return std::min(settings.audit_session_size, settings.audit_size / 8);
+  }
+
   /// All or nothing. Returns how many older records were dropped for them. After a failure, the
   /// next call must bring the same.
   result<uint64_t> append(const batch& additions);
