@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "runtime/audit/journal.hpp"
 #include "runtime/node/quotas.hpp"
 #include "runtime/node/session_rules.hpp"
 #include "runtime/node/thinning.hpp"
@@ -23,10 +24,11 @@ result<pinned_snapshot> node_snapshots::publish(snapshot_taken taken) {
     return fail(code::LIMIT, "you already have ", owner_.host.settings.snapshots,
                 " snapshots (limits.snapshots in the node's config); remove some");
   }
-  if (info.kind() == pb::Snapshot::USER) {
-    SPACE_TRY(quotas(owner_.host.settings, record.tenant())
-                  .check_snapshots(catalog_.count_kept(record.tenant())));
-  }
+  const quotas allowed(owner_.host.settings, record.tenant());
+  if (info.kind() == pb::Snapshot::USER)
+    SPACE_TRY(allowed.check_snapshots(catalog_.count_kept(record.tenant())));
+  if (const uint64_t more = record.facts().process_bytes(); more > 0)
+    SPACE_TRY(allowed.check_saved_memory(catalog_.saved_memory_bytes(record.tenant()) + more));
   const pb::SnapshotRecord* parent = catalog_.head_of(sessions_.at(info.session()));
   info.set_parent(parent != nullptr ? parent->info().id() : "");
   const bool continues = parent != nullptr && parent->sandbox() == record.sandbox();
@@ -149,6 +151,14 @@ result<stream_end> node_snapshots::start_read(const std::string& tenant,
       return fail(code::INVALID, since.id(), " has another backend, so the two cannot be compared");
     order.set_since(since.id());
     order.set_common_generation(catalog_.common_generation(source.record.info().id(), since.id()));
+  }
+  if (request.form() != pb::ReadSnapshot::CHANGES && request.form() != pb::ReadSnapshot::TEMPLATE) {
+    pb::AuditRecord entry;
+    pb::Transfer& leaving = *entry.mutable_command()->mutable_transfer();
+    leaving.set_direction(pb::Transfer::DOWNLOAD);
+    leaving.add_arguments(source.record.info().id());
+    leaving.add_arguments(lower_case(pb::ReadSnapshot::Form_Name(request.form())));
+    owner_.host.audit.add(tenant, source.record.info().session(), std::move(entry));
   }
   const relay_actor job =
       spawn_read_job(owner_.host, self_, std::move(sides), std::move(order), client);

@@ -66,6 +66,14 @@ result<> quotas::check_templates(size_t held) const {
   return check_count(kind::templates, held, most_.templates);
 }
 
+result<> quotas::check_saved_memory(uint64_t bytes_in_all) const {
+  if (most_.sessions == 0 || most_.disk == 0 || bytes_in_all / most_.sessions <= most_.disk)
+    return {};
+  return refuse(kind::disk, concat("that would exceed your quota of saved memory, which is ",
+                                   format_size(most_.sessions * most_.disk),
+                                   "; remove snapshots, or give --files-only"));
+}
+
 result<> quotas::check_limits(const pb::Limits& asked) const {
   pb::Limits fitted = asked;
   fit(fitted);

@@ -19,6 +19,9 @@ class quotas {
   result<> check_snapshots(size_t held) const;
   result<> check_templates(size_t held) const;
 
+  /// The processes in a tenant's snapshots may take as much as the files of all its sessions may.
+  result<> check_saved_memory(uint64_t bytes_in_all) const;
+
   /// Refuses limits that were asked for by name and are too high.
   result<> check_limits(const pb::Limits& asked) const;
 

@@ -172,6 +172,13 @@ size_t snapshot_catalog::count_kept(const std::string& tenant) const {
   return entries_of(kept_by_tenant_, tenant).size();
 }
 
+uint64_t snapshot_catalog::saved_memory_bytes(const std::string& tenant) const {
+  uint64_t sum = 0;
+  for (const std::string& id : entries_of(by_tenant_, tenant))
+    sum += records_.at(id).facts().process_bytes();
+  return sum;
+}
+
 size_t snapshot_catalog::count(const std::string& tenant) const {
   return entries_of(by_tenant_, tenant).size();
 }

@@ -55,6 +55,9 @@ class snapshot_catalog {
   /// Those that the tenant took on purpose and has not removed.
   size_t count_kept(const std::string& tenant) const;
 
+  /// Of the processes in all its snapshots, hidden ones included.
+  uint64_t saved_memory_bytes(const std::string& tenant) const;
+
  private:
   using ids = std::set<std::string>;
   using index = std::map<std::string, ids>;

@@ -70,6 +70,16 @@ def test_a_log_tells_a_sessions_life_and_outlives_it(space, tmp_path):
     assert story(space.json("audit", "worker")) == ["created", "removed"]
 
 
+def test_a_kill_and_an_export_are_recorded(space, session, tmp_path):
+    process = session.background("exec sleep 601")
+    session.do("kill", process).text()
+    snapshot = session.snapshot("--files-only")
+    space("export", snapshot, tmp_path / "file").text()
+    commands = [record for record in space.json("audit", session.id) if record["kind"] == "command"]
+    assert commands[1]["argv"] == ["(kill)", "-9", process]
+    assert commands[-1]["transfer"] == {"direction": "download", "arguments": [snapshot, "layer"]}
+
+
 def test_a_commands_text_stays_text_and_is_cut_when_long(space, session):
     session.exec("true", b"\x1b[2J\nforged\xff").text()
     session.exec("true", "x" * 100_000, "last").text()
@@ -162,6 +172,22 @@ def test_a_log_keeps_within_its_size_and_shows_what_it_dropped(start_node):
     assert node.metric("space_audit_dropped_total", cause="size") == gap["records"]
     assert node.metric("space_audit_records_total") == records[-1]["sequence"]
     assert 32 << 10 < node.metric("space_audit_bytes") <= 64 << 10
+
+
+def test_a_flood_of_denials_pushes_out_no_command(start_node):
+    node = start_node({"audit.session_size": "256K"})
+    session = node.space.create()
+    add_bulk(session, 3)  # The early part, which is kept anyway.
+    session.sh("rm -rf /root").text()
+    flood = f"for n in $(seq 150); do wget -q http://denied.test/{'x' * 3000}; done; true"
+    assert session.sh(flood).status == 0
+    records = node.space.json("audit", session.id)
+    assert story(records)[-4:] == ["rm -rf /root", 0, flood, 0]
+    shown = sum(record["kind"] == "traffic" for record in records)
+    counted = sum(record["records"] for record in records if record["kind"] == "gap")
+    assert shown > 0
+    assert shown + counted == 150
+    assert verify(node.space)["intact"]
 
 
 def test_on_a_full_disk_commands_run_and_traffic_waits_for_the_log(disk, start_node, net):
