@@ -7,7 +7,6 @@
 #include <latch>
 #include <set>
 
-#include "runtime/egress/pump.hpp"
 #include "runtime/node/log.hpp"
 #include "runtime/os/socket.hpp"
 #include "runtime/os/text.hpp"
@@ -27,6 +26,28 @@ constexpr std::chrono::milliseconds time_to_leave = 2s;
 constexpr size_t max_strangers = 512;
 constexpr size_t max_strangers_per_origin = 128;
 constexpr size_t max_connections_per_tenant = 1024;
+constexpr std::chrono::milliseconds time_to_return = 35s;  // A client keeps trying for 30.
+
+/// Yields whether the client was cut off. One that leaves says so, by TLS's close_notify.
+task<bool> pass_requests(wire& client, wire& node) {
+  for (;;) {
+    const result<std::string_view> arrived = co_await client.read();
+    if (!arrived || arrived->empty()) co_return !arrived || !client.ended_cleanly();
+    node.write(*arrived);
+    co_await node.flush();  // A node that has hung up may still have last words.
+  }
+}
+
+/// Until the node hangs up, whether or not the client hears.
+task<> pass_replies(wire& node, wire& client) {
+  for (result<> sent = co_await client.flush();;) {
+    SPACE_CO_TRY(arrived, co_await node.read());
+    if (arrived.empty()) co_return co_await client.end_output();
+    if (!sent) continue;
+    client.write(arrived);
+    sent = co_await client.flush();
+  }
+}
 
 /// Shared with the metrics, which outlast the gateway.
 struct totals {
@@ -87,6 +108,7 @@ class gateway::state : public std::enable_shared_from_this<state> {
     std::string origin;
     std::string tenant;  // Empty for a stranger.
     task<> work;
+    bool is_cut_off = false;
   };
 
   task<> accept_clients() {
@@ -139,7 +161,7 @@ class gateway::state : public std::enable_shared_from_this<state> {
     if (!ended) return;
     if (ended.mapped().tenant.empty()) return forget_stranger(id, ended.mapped().origin);
     --connections_of_[ended.mapped().tenant];
-    --totals_->open;
+    if (!ended.mapped().is_cut_off) --totals_->open;
   }
 
   /// For any thread, and for the visit itself, which cannot destroy itself while it runs.
@@ -211,11 +233,24 @@ class gateway::state : public std::enable_shared_from_this<state> {
     on_arrival_();
 
     wire node(*lane_, std::move(ends.ours));
-    task<> traffic = egress::pump(client, node);
+    task<> requests = until_given_up(own, client, node);
+    task<> replies = pass_replies(node, client);
     task<> expiry = until_expired(key);
-    traffic.start();
+    requests.start();
+    replies.start();
     expiry.start();
-    co_await egress::until_any_is_done(traffic, expiry);
+    co_await egress::until_any_is_done(requests, replies, expiry);
+    co_return {};
+  }
+
+  /// The node takes a closed socket for a client that has gone for good, and ends its `run`s. So
+  /// that of one who was cut off stays open for a while, unless the tenant is short of connections.
+  task<> until_given_up(visit& own, wire& client, wire& node) {
+    SPACE_CO_TRY(was_cut_off, co_await pass_requests(client, node));
+    if (!was_cut_off || connections_of_[own.tenant] > max_connections_per_tenant / 2) co_return {};
+    own.is_cut_off = true;
+    --totals_->open;
+    co_await lane_->sleep_for(time_to_return);
     co_return {};
   }
 

@@ -3,10 +3,12 @@
 import contextlib
 import os
 import re
+import select
 import signal
 import socket
 import ssl
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,8 @@ CONFIG = {
     "tenants.Small.cpus": 1,
     "tenants.Small.memory": "64M",
     "tenants.Small.disk": "100M",
+    "tenants.tiny.sessions": 1,
+    "tenants.tiny.disk": "32M",
     f'tenants."uid:{LOCAL_USER}".sessions': 1,
 }
 needs_disk_limits = pytest.mark.not_on("docker", reason="the tests' engine cannot limit disks")
@@ -247,6 +251,37 @@ def test_revoking_a_key_ends_its_connections_and_no_others(node, space, remote):
     eventually(lambda: node.metric("space_remote_connections") == 0, "no connection")
 
 
+def test_a_run_outlasts_a_dropped_link_but_not_its_client(node, remote):
+    alice = remote()
+
+    def carry(near):
+        far = dial(node)
+        with near, far:
+            while ready := select.select([near, far, cue], [], [], PATIENCE)[0]:
+                if cue in ready:
+                    return cue.recv(1)
+                if not (data := ready[0].recv(1 << 16)):
+                    break
+                (far if ready[0] is near else near).sendall(data)
+        return b""
+
+    def proxy():
+        while carry(listener.accept()[0]):
+            pass
+
+    cue, cutter = socket.socketpair()
+    with socket.create_server(("127.0.0.1", 0)) as listener, cue, cutter:
+        threading.Thread(target=proxy, daemon=True).start()
+        env = {"SPACE_ADDR": f"tls://127.0.0.1:{listener.getsockname()[1]}"}
+        client = alice.start("run", "--", "sh", "-c", "echo ready; cat", env=env, bufsize=0)
+        assert client.stdout.readline() == b"ready\n"
+        accepted = node.metric("space_remote_accepted_total")
+        cutter.send(b"!")
+        eventually(lambda: node.metric("space_remote_accepted_total") > accepted, "its return")
+        assert finish(client, b"still here").text() == "still here"
+    eventually(lambda: not alice.session_ids(), "the run's session to go")
+
+
 def test_a_key_that_expires_ends_its_connections(remote, raw):
     connection = raw()
     brief = remote(None, "--ttl", "2s")
@@ -383,6 +418,22 @@ def test_quotas_of_snapshots_and_templates(remote):
     for _ in range(2):
         small("template", "import", "one", "-", stdin=images.busybox()).text()
     small("template", "save", "two", session.id).refused("quota", "tenants.small.templates")
+
+
+@pytest.mark.native
+@pytest.mark.processes
+def test_saved_memory_counts_against_a_quota(remote):
+    tiny = remote("tiny")
+    session = tiny.create()
+    process = session.background("dd if=/dev/urandom bs=20M count=1 | (head -c 1; sleep 601)")
+    eventually(lambda: session.logs(process).out, "its memory to be filled")
+    kept = session.snapshot()
+    for command in ["snapshot", "suspend"]:
+        session.do(command).refused("saved memory", "32 MiB", "tenants.tiny.disk")
+    assert session.count("sleep 601") == 1
+    session.snapshot("--files-only")
+    tiny("rm", kept).text()
+    session.do("suspend").text()
 
 
 @needs_disk_limits

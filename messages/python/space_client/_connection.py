@@ -1,5 +1,6 @@
 """Joins the core, which has no I/O, to a socket and a driver."""
 
+import contextlib
 import socket
 import ssl
 from collections.abc import Callable
@@ -80,6 +81,9 @@ class Link:
             self.frames.failure = cause
             self._is_stalled = False
             self._driver.watch(None)
+            if isinstance(self._wire, ssl.SSLSocket) and not isinstance(cause, InterruptionError):
+                with contextlib.suppress(OSError):
+                    self._wire.unwrap()  # Or the node would wait for us to come back.
             self._wire.close()
             self._driver.wake(None)
 
