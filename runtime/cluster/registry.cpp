@@ -142,7 +142,9 @@ result<pb::SessionRecord> registry::claim(const std::string& tenant, const std::
                                           uint64_t epoch, const arrival& arrive) {
   pb::SessionRecord record;
   const auto changes = [&]() -> result<> {
-    // The row stays locked from here on, so that no upload of its last owner comes between.
+    // The row stays locked from here on, so that no upload of its last owner comes between. That
+    // takes a statement of its own: after a wait, PostgreSQL would not look at `nodes` again.
+    SPACE_TRY(sql_.run("UPDATE sessions SET epoch = epoch WHERE id = ?", {id}));
     const auto taken = SPACE_TRY(sql_.run(
         R"(UPDATE sessions SET epoch = ?3 WHERE id = ?1 AND tenant = ?2
              AND NOT EXISTS (SELECT 1 FROM nodes WHERE epoch = sessions.epoch AND length(epoch) > 0)
