@@ -27,6 +27,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
   # It finds these in sound uses of std::string, depending on what it has inlined.
   add_compile_options(-Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # Each optimiser has false alarms of its own, which must not stop an installation.
+  add_compile_options($<$<CONFIG:Release>:-Wno-error>)
+endif()
 add_compile_definitions(SPACE_VERSION="${PROJECT_VERSION}" _GLIBCXX_ASSERTIONS)
 add_link_options(-fuse-ld=mold -Wl,--gc-sections -Wl,-z,relro,-z,now)
 include_directories(${PROJECT_SOURCE_DIR})

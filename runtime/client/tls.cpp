@@ -37,10 +37,14 @@ const BIO_METHOD* quiet_socket() {
   static const BIO_METHOD* const method = [] {
     const BIO_METHOD* usual = ::BIO_s_socket();
     BIO_METHOD* made = ::BIO_meth_new(BIO_TYPE_SOCKET, "quiet socket");
+// OpenSSL 3.5 deprecates the getters, and has no other way to borrow a method's functions.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
     ::BIO_meth_set_create(made, ::BIO_meth_get_create(usual));
     ::BIO_meth_set_destroy(made, ::BIO_meth_get_destroy(usual));
     ::BIO_meth_set_ctrl(made, ::BIO_meth_get_ctrl(usual));
     ::BIO_meth_set_read(made, ::BIO_meth_get_read(usual));
+#pragma GCC diagnostic pop
     ::BIO_meth_set_write(made, send_quietly);
     return made;
   }();
