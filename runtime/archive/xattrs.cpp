@@ -40,8 +40,11 @@ result<xattr_map> read_xattrs(int fd) {
   xattr_map found;
   for (const std::string& name : SPACE_TRY(portable_names(fd))) {
     std::array<char, XATTR_SIZE_MAX> value;
-    const size_t size =
-        SPACE_SYS(::fgetxattr(fd, name.c_str(), value.data(), value.size()), "read ", name);
+    // On a mapped mount, Linux 6.1 spoils an ACL's ids unless the buffer is of the ACL's size.
+    const size_t room = is_acl(name)
+                            ? SPACE_SYS(::fgetxattr(fd, name.c_str(), nullptr, 0), "read ", name)
+                            : value.size();
+    const size_t size = SPACE_SYS(::fgetxattr(fd, name.c_str(), value.data(), room), "read ", name);
     found[name].assign(value.data(), size);
   }
   return found;
