@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import machines
 from harness.waiting import eventually
 
 
@@ -12,16 +13,24 @@ def claims(node):
 
 
 def warm_slots(node):
-    """`min` and `max` hold for each of two stocks: one for `run` and one for `create`."""
+    """`min` and `max` hold for each stock. But for machines, `run` and `create` have one each."""
     return node.metric("space_sandboxes", state="warm")
 
 
+@pytest.fixture
+def in_machines(pytestconfig):
+    """Settings with which all warm sandboxes are machines of the smallest size, if that applies."""
+    applies = pytestconfig.option.backend in machines.NAMES
+    return {"node.isolation": "microvm", "limits.memory": "512M"} if applies else {}
+
+
 @pytest.mark.not_on("docker", reason="it keeps a stock for each set of limits")
-def test_a_warm_slot_is_used_once_and_takes_its_limits_when_claimed(start_node):
-    # A machine cannot change its size, so the warm ones must be of the smallest.
-    node = start_node({"warm_pool.min": 1, "warm_pool.max": 1, "limits.memory": "512M"})
+def test_a_warm_slot_is_used_once_and_takes_its_limits_when_claimed(start_node, in_machines):
+    node = start_node({"warm_pool.min": 1, "warm_pool.max": 1} | in_machines)
+    if in_machines:
+        node.space.sh("true").text()  # Only what `auto` chooses is stocked before it is asked for.
     for _ in range(3):
-        eventually(lambda: warm_slots(node) == 2, "the pool to fill")
+        eventually(lambda: warm_slots(node) == (1 if in_machines else 2), "the pool to fill")
         hits, misses = claims(node)
         script = "mkdir /tmp/used && dd if=/dev/zero of=/dev/null bs=64M count=1"
         assert b"out of memory" in node.space.sh(script, "--memory", "32M").err
@@ -36,12 +45,14 @@ def test_without_a_pool_every_create_is_a_miss(start_node):
     assert node.actors("pool-slot") == []
 
 
-def test_the_pool_grows_with_demand_but_not_past_its_maximum(start_node):
-    node = start_node({"warm_pool.min": 1, "warm_pool.max": 4})
+def test_the_pool_grows_with_demand_but_not_past_its_maximum(start_node, in_machines):
+    node = start_node({"warm_pool.min": 1, "warm_pool.max": 4} | in_machines)
 
     def slots_after_a_burst():
         with ThreadPoolExecutor(8) as pool:
             assert set(pool.map(lambda _: node.space.sh("true").status, range(16))) == {0}
+        if in_machines:  # They take a while to follow.
+            eventually(lambda: warm_slots(node) > 2, "the machines to start")
         slots = warm_slots(node)
         assert slots <= 4 + 1
         return slots
