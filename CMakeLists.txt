@@ -16,6 +16,11 @@ if(CCACHE)
   # Without these two, it would pass over whatever uses a precompiled header.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
   add_compile_options(-fpch-preprocess)
+  # When a header is precompiled anew, ccache must not hash its old .gch in place of its text.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    string(REPLACE "-include;" "-fno-pch-preprocess;--ccache-skip;-include"
+           CMAKE_CXX_COMPILE_OPTIONS_CREATE_PCH "${CMAKE_CXX_COMPILE_OPTIONS_CREATE_PCH}")
+  endif()
 endif()
 
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -fstack-protector-strong

@@ -41,7 +41,7 @@ struct http_request {
   bool is_tls = false;
   std::string_view method;
   std::string_view path;
-  bool overrides_method = false;  // By a header, which some servers obey.
+  bool overrides_method = false;  // By a header, which some servers obey, or by an upgrade.
   bool overrides_path = false;
 };
 
