@@ -220,6 +220,13 @@ task<pb::Snapshot> session::roll_back(pb::Rollback request) {
 task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapshot_mode mode,
                                           const pb::Rollback& request) {
   const bool files_only = request.files_only();
+  if (!request.token().empty()) {
+    const pin_head cut_short{info().id(), request.token().substr(0, max_token_bytes)};
+    SPACE_CO_TRY(earlier, co_await ask<pinned_snapshot>(node_, cut_short));
+    pb::RemoveSnapshot outdated;  // By what the session has done since that attempt.
+    outdated.set_snapshot(earlier.record.info().id());
+    if (earlier.pin) co_await ask<pb::Done>(node_, record_.tenant(), outdated);
+  }
   shared_sandbox warm;
   if (files_only || !target.record.info().has_processes()) {
     const claim_warm wanted{info()};
@@ -230,8 +237,8 @@ task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapsho
     return host.starter->from_snapshot(backend_of(plan.id), target.record, files_only, plan, warm);
   };
   auto starting = begin(run_on(host.snapshots, start));
-  SPACE_CO_TRY(replaced,
-               co_await run_snapshot_job(pb::Snapshot::REPLACED, mode, files_only, std::string()));
+  SPACE_CO_TRY(replaced, co_await run_snapshot_job(pb::Snapshot::REPLACED, mode, files_only,
+                                                   request.token()));
   SPACE_CO_TRY(fresh, co_await starting);
 
   session_changed news{record_, ""};

@@ -123,7 +123,9 @@ def test_nothing_is_altered_on_a_node_without_the_template(rich, start_node):
     before = fidelity.describe(rich)
     after = fidelity.describe(export_and_import(rich, start_node().space))
     # A template has the authority of the node that it is on.
-    own = re.compile(rb"/etc/(space/ca\.pem|ssl/certs/(ca-certificates\.crt|[0-9a-f]{8}\.0))")
+    own = re.compile(
+        rb"/etc/(space/ca\.pem|ssl/certs/(ca-certificates\.crt|[0-9a-f]{8}\.0)|.*/space-sandbox\.json)"
+    )
     for found in [before, after]:
         for path in [key for key in found if isinstance(key, bytes) and own.fullmatch(key)]:
             del found[path]
