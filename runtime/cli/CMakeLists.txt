@@ -1,7 +1,8 @@
 space_library(space_cli . space_client)
 target_link_libraries(space_cli PUBLIC space_registry)
 # These two hold the large header-only libraries, and nothing in them is hot.
-set_source_files_properties(command_line.cpp json.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(command_line.cpp json.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 # Static, because loading shared libraries takes longer than starting a sandbox.
 add_executable(space main.cpp)

@@ -107,7 +107,8 @@ std::vector<std::string> snapshot_catalog::ancestors_of(const pb::SnapshotRecord
 
 const pb::SnapshotRecord* snapshot_catalog::taken_with(const std::string& session,
                                                        const std::string& token) const {
-  const ids& found = entries_of(by_token_, session + token);
+  const std::string key = session + token;
+  const ids& found = entries_of(by_token_, key);
   return found.empty() ? nullptr : get(*found.begin());
 }
 
