@@ -227,7 +227,8 @@ def disk(public_folder, pytestconfig):
         pytest.skip("docker: the files are on the engine's disk")
     if not Disk.is_private():
         pytest.skip("needs the mount namespace of tests/isolated")
-    with contextlib.closing(Disk(public_folder)) as made:
+    gibibytes = 3 if pytestconfig.option.backend in machines.NAMES else 1  # For saved memory too.
+    with contextlib.closing(Disk(public_folder, gibibytes)) as made:
         yield made
 
 

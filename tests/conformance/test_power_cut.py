@@ -2,15 +2,16 @@
 
 import pytest
 
-from harness import outages
+from harness import machines, outages
 
 # Nothing but the operation under test may flush the disk.
 QUIET = {"storage.headroom": "256M", "snapshots.interval": "0", "warm_pool.max": 0}
 
 
 @pytest.fixture
-def node(disk, start_node):
-    return start_node(QUIET, disk)
+def node(disk, start_node, pytestconfig):
+    saves_memory = pytestconfig.option.backend in machines.NAMES
+    return start_node(QUIET | ({"storage.headroom": "1G"} if saves_memory else {}), disk)
 
 
 def test_every_acknowledged_snapshot_survives(node, disk, space, session):

@@ -21,11 +21,11 @@ class Disk:
     def is_private():
         return b"isolated\0--inside" in Path("/proc/1/cmdline").read_bytes()
 
-    def __init__(self, parent):
+    def __init__(self, parent, gibibytes=1):
         self.path = Path(tempfile.mkdtemp(prefix="disk-", dir=parent))
         self.image = self.path.with_suffix(".img")
         self.image.touch()
-        os.truncate(self.image, SIZE)
+        os.truncate(self.image, gibibytes * SIZE)
         eager = "lazy_itable_init=0,lazy_journal_init=0"
         _run("mkfs.ext4", "-q", "-m", "0", "-E", eager, self.image)
         self._mount()
