@@ -109,10 +109,29 @@ class connection : public actor_state {
       outcome = fail(code::LIMIT, "too many requests at once");
     if (outcome) {
       operations_[stream] = {operation_of(*request), std::chrono::steady_clock::now()};
+      if (host.cluster && !request->has_diagnose()) {
+        unanswered_.insert(stream);
+        if (!std::exchange(watches_lease_, true)) detach(give_up_without_lease());
+      }
       outcome = co_await carry_out(stream, std::move(*request));
+      unanswered_.erase(stream);
     }
     --under_way_;
     if (!outcome) client_.send(close_frame(stream, to_reply(outcome.error())));
+    co_return {};
+  }
+
+  /// A write waits for the database however long that takes, to know its outcome. A client need
+  /// not.
+  task<> give_up_without_lease() {
+    while (!unanswered_.empty()) {
+      co_await sleep_for(host.settings.cluster.lease);
+      const result<> leased = check_lease(host.epoch());
+      if (leased) continue;
+      for (const uint32_t stream : std::exchange(unanswered_, {}))
+        client_.send(close_frame(stream, to_reply(leased.error())));
+    }
+    watches_lease_ = false;
     co_return {};
   }
 
@@ -290,6 +309,8 @@ class connection : public actor_state {
   stream_relay client_;
   std::unordered_map<uint32_t, operation> operations_;
   int under_way_ = 0;
+  std::set<uint32_t> unanswered_;  // In a cluster.
+  bool watches_lease_ = false;
 };
 
 }  // namespace

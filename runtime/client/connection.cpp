@@ -9,6 +9,7 @@ namespace space {
 namespace {
 
 constexpr auto dial_patience = std::chrono::seconds(15);
+constexpr auto greeting_patience = std::chrono::seconds(2);
 constexpr int silence_before_asking = 5;
 
 result<std::shared_ptr<client_link>> over_local(result<os::unique_fd> socket) {
@@ -19,6 +20,16 @@ result<std::shared_ptr<client_link>> over_local(result<os::unique_fd> socket) {
       code::INTERRUPTED,
       concat("cannot reach spaced (", socket.error().message, "): start it, or set SPACE_ADDR"),
       cause});
+}
+
+result<> await_greeting(client_link& fresh, tcp::deadline until) {
+  for (;;) {
+    fresh.wire.flush();
+    fresh.receive();
+    if (fresh.broken) return failure(*fresh.broken);
+    if (fresh.wire.greeted()) return {};
+    SPACE_TRY(tcp::await(fresh.wire.fd(), POLLIN, until));
+  }
 }
 
 }  // namespace
@@ -73,7 +84,12 @@ result<std::shared_ptr<client_link>> connection::current_link() {
                    : address.host.empty() ? over_local(os::connect_to(address.path))
                                           : dial_remote(address));
   link->is_replaceable = addresses_.size() > 1;
-  return link;
+  if (!link->is_replaceable || link->wire.greeted()) return link;
+  // A frozen spaced's socket still accepts. With no request sent yet, any can go to the next.
+  const result<> greeted = await_greeting(*link, tcp::deadline::clock::now() + greeting_patience);
+  if (greeted) return link;
+  link = nullptr;
+  return within(greeted.error(), "spaced at ", address.path);
 }
 
 result<std::shared_ptr<client_link>> connection::link() {
@@ -118,14 +134,9 @@ result<std::shared_ptr<client_link>> connection::dial_remote(const node_address&
 
   auto fresh = std::make_shared<client_link>(std::move(*socket), std::move(*tls), login_.api_key);
   // A refused key, or a server that is not spaced, then fails here rather than in a request.
-  for (;;) {
-    fresh->wire.flush();
-    fresh->receive();
-    if (fresh->broken) return within(*fresh->broken, node);
-    if (fresh->wire.greeted()) return fresh;
-    const result<> readable = tcp::await(fresh->wire.fd(), POLLIN, until);
-    if (!readable) return within(readable.error(), node);
-  }
+  if (const result<> greeted = await_greeting(*fresh, until); !greeted)
+    return within(greeted.error(), node);
+  return fresh;
 }
 
 }  // namespace space
