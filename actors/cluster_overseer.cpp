@@ -159,7 +159,7 @@ task<std::string> cluster_overseer::move(pb::SessionRecord record, bool files_on
       co_await owner_.sleep_for(20ms);
       continue;
     }
-    SPACE_CO_CHECK(now);
+    if (!now) co_return failure(now.error());
     if (now->state() == pb::SUSPENDED && record.session().state() != pb::SUSPENDED &&
         !now->note().empty())
       co_return fail(code::INTERNAL, "it is on ", after.node, " now, but suspended: ", now->note());

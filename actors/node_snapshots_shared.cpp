@@ -30,7 +30,7 @@ task<> node_snapshots::fetch(pb::SnapshotRecord shared) {
   };
   const auto copy = co_await owner_.run_on(owner_.host.cluster->fetches, download);
   fetching_.erase(id);
-  SPACE_CO_CHECK(copy);
+  if (!copy) co_return failure(copy.error());
   catalog_.add(*copy);
   publish_counts();
   co_return {};

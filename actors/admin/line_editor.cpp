@@ -85,7 +85,7 @@ std::optional<std::string> line_editor::read() {
   const char* typed = ::el_gets(editor_.get(), &length);
   std::fflush(stdout);
   if (typed == nullptr) return std::nullopt;
-  const std::string line(trim(typed));
+  std::string line(trim(typed));
   if (!line.empty()) {
     HistEvent ignored{};
     ::history(history_.get(), &ignored, H_ENTER, line.c_str());

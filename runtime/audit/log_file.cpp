@@ -265,7 +265,7 @@ result<log_file::roll> log_file::call_roll() {
 
 void log_file::begin_census(const std::string& tenant) {
   const std::lock_guard lock(mutex_);
-  census_.emplace().counted.set_tenant(tenant);
+  census_.emplace(census()).counted.set_tenant(tenant);
 }
 
 // Other nodes do not keep our count up to date, so in a cluster one step counts all.

@@ -45,6 +45,7 @@ result<std::vector<node_address>> parse_addresses(std::string_view text) {
   }
   if (parts.empty()) parts.emplace_back(text);
   std::vector<node_address> all;
+  all.reserve(parts.size());
   for (const std::string& part : parts) all.push_back(SPACE_TRY(parse_address(part)));
   return all;
 }

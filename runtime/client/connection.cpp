@@ -126,7 +126,7 @@ result<std::shared_ptr<client_link>> connection::dial_remote(const node_address&
   if (!trust_) trust_ = SPACE_TRY(load_trust(login_.ca_file));
   const std::string node = "spaced at " + address.host_and_port();
   const tcp::deadline until =
-      tcp::deadline::clock::now() + dial_patience / std::min<int>(std::ssize(addresses_), 4);
+      tcp::deadline::clock::now() + dial_patience / std::min<ptrdiff_t>(std::ssize(addresses_), 4);
   auto socket = tcp::connect(address.host, address.port, until);
   if (!socket) return fail(code::INTERRUPTED, "cannot reach ", node, ": ", socket.error().message);
   auto tls = tls_stream::open(trust_, socket->get(), address.host, until);

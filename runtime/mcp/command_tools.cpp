@@ -40,11 +40,11 @@ result<pb::Exit> start_somehow(workspace& owned, std::string_view command, pb::E
     return start(request);
   };
   if (const word_list words = plain_words(trim(command)); !words.empty()) {
-    const pb::Exit exit = SPACE_TRY(attempt(words));
+    pb::Exit exit = SPACE_TRY(attempt(words));
     if (!cli::failed_to_start(exit)) return exit;
   }
   if (!owned.lacks_bash) {
-    const pb::Exit exit = SPACE_TRY(attempt({"bash", "-c", command}));
+    pb::Exit exit = SPACE_TRY(attempt({"bash", "-c", command}));
     if (exit.reason() != pb::Exit::NOT_FOUND) return exit;
     owned.lacks_bash = true;
   }

@@ -33,7 +33,7 @@ void workspace::announce(const std::string& session) const {
 }
 
 result<std::string> workspace::session(client& node, std::string_view asked) {
-  if (const std::string id = lower_case(trim(asked)); !id.empty() && id != "main") {
+  if (std::string id = lower_case(trim(asked)); !id.empty() && id != "main") {
     if (std::ranges::count(sessions(), id) > 0) return id;
     return fail(code::NOT_FOUND, "this server has no session ", in_quotes(asked),
                 "; leave `session` out for the main one");
@@ -50,7 +50,7 @@ result<std::string> workspace::session(client& node, std::string_view asked) {
 }
 
 result<std::string> workspace::snapshot(std::string_view asked) const {
-  const std::string id = lower_case(trim(asked));
+  std::string id = lower_case(trim(asked));
   const std::lock_guard lock(mutex_);
   if (snapshots_.contains(id) || undo_snapshots_.contains(id)) return id;
   return fail(code::NOT_FOUND, "this server has no snapshot ", in_quotes(asked));
@@ -60,14 +60,14 @@ result<pb::Snapshot> workspace::take_snapshot(client& node, const pb::TakeSnapsh
   if (const std::lock_guard lock(mutex_); snapshots_.size() >= max_snapshots) {
     return fail(code::LIMIT, "this server has taken its ", max_snapshots, " snapshots");
   }
-  const pb::Snapshot taken = SPACE_TRY(node.snapshot(request));
+  pb::Snapshot taken = SPACE_TRY(node.snapshot(request));
   const std::lock_guard lock(mutex_);
   snapshots_.insert(taken.id());
   return taken;
 }
 
 result<pb::Snapshot> workspace::roll_back(client& node, const pb::Rollback& request) {
-  const pb::Snapshot replaced = SPACE_TRY(node.rollback(request));
+  pb::Snapshot replaced = SPACE_TRY(node.rollback(request));
   const std::lock_guard lock(mutex_);
   undo_snapshots_.insert(replaced.id());
   return replaced;
@@ -80,7 +80,7 @@ result<pb::SessionList> workspace::branch(client& node, const pb::Branch& reques
     return fail(code::LIMIT, "at most ", max_branches, " branches can exist, and there are ",
                 branches_.size(), "; remove some");
   }
-  const pb::SessionList made = SPACE_TRY(node.branch(request));
+  pb::SessionList made = SPACE_TRY(node.branch(request));
   for (const pb::Session& each : made.sessions()) {
     announce(each.id());
     const std::lock_guard lock(mutex_);

@@ -230,9 +230,11 @@ class postgres : public database {
     return loan(found.release(), [this](postgres_link* used) {
       std::unique_ptr<postgres_link> back(used);
       const std::lock_guard guard(mutex_);
-      if (idle_.size() < max_idle_connections && back->is_usable())
+      if (!back->is_usable()) {
+        idle_.clear();  // They may be as dead, and as silent.
+      } else if (idle_.size() < max_idle_connections) {
         idle_.push_back(std::move(back));
-      if (back && !back->is_usable()) idle_.clear();  // They may be as dead, and as silent.
+      }
     });
   }
 

@@ -68,7 +68,7 @@ TEST(Routing, TheNodesFloorIsAboveATenantsAndAKeys) {
 struct hostile_machine : testing::Test {
   os::socket_pair wire = os::make_socket_pair(SOCK_STREAM).value();
   os::link machine{std::move(wire.theirs), multiplexer::role::acceptor};
-  machine_link node{{std::move(wire.ours)}, nullptr, 250ms};
+  machine_link node{{std::move(wire.ours)}, nullptr, 250ms, [] { return false; }};
   os::socket_pair tunnel = os::make_socket_pair(SOCK_STREAM).value();
   std::future<result<pb::MachineReply>> outcome = node.open({}, std::move(tunnel.theirs));
 
