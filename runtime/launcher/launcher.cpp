@@ -73,6 +73,20 @@ bool open_lanes(const host& here, int control) {
   return false;
 }
 
+/// The next spaced waits for us, and a lane may be waiting for a sandbox that the fence has frozen.
+/// Those may run meanwhile, since without spaced they reach nothing.
+void await_lanes(const cgroup_tree& cgroups) {
+  constexpr int patience_ms = 500;
+  const std::string all;
+  bool has_thawed = false;
+  for (int waited_ms = 0; ::waitpid(-1, nullptr, WNOHANG) >= 0; ++waited_ms) {
+    if (waited_ms > patience_ms && cgroups.is_told_to_freeze(all))
+      has_thawed |= cgroups.freeze(all, false).has_value();
+    ::poll(nullptr, 0, 1);
+  }
+  if (has_thawed) std::ignore = cgroups.freeze(all, true);
+}
+
 [[noreturn]] void launcher_main(const settings& with, const cgroup_tree& cgroups, int control) {
   const auto here = set_up(with, cgroups);
   std::ignore =
@@ -84,7 +98,7 @@ bool open_lanes(const host& here, int control) {
       keep_headroom(here->files, control);
     });
     const bool orderly = open_lanes(*here, control);
-    ::wait(nullptr);           // With SIGCHLD ignored, this waits for all of them.
+    await_lanes(cgroups);
     if (!orderly) ::_exit(0);  // The next spaced may already be using the cgroups.
   }
   cgroups.remove_if_empty();
