@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.cpp)
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.cpp unit/cluster/*_test.cpp)
 add_executable(space-unit-tests ${unit_tests})
 target_link_libraries(space-unit-tests PRIVATE space_node space_client space_cli space_guest
                                                GTest::gmock_main rapidcheck)

@@ -62,6 +62,13 @@ browser_environment() {
   cached "playwright-$(digest_of "${lists[@]}")" make_browser_environment "${lists[@]}"
 }
 
+# For PATH. It comes from conda-forge, so without micromamba the folder does not exist.
+seaweedfs_path() {
+  ! command -v micromamba >/dev/null ||
+    cached seaweedfs micromamba create --yes --channel conda-forge seaweedfs --prefix >/dev/null
+  echo "$cache/seaweedfs/bin"
+}
+
 promtool_folder() {
   local folder
   folder=$(cached prometheus unpack_package prometheus)

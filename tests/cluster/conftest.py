@@ -46,6 +46,10 @@ def backing(lan, public_folder):
         s3 = stack.enter_context(contextlib.closing(servers.S3(public_folder)))
         postgresql.start()
         s3.start()
+        # In its first 15 seconds it stalls writes, though not the very first.
+        first = servers.Bucket(s3, "first")
+        for key in "abc":
+            first.put(key, bytes(100_000))
         yield postgresql, s3
 
 
