@@ -1,5 +1,6 @@
 #include "bench/race.hpp"
 #include "bench/rows.hpp"
+#include "bench/session_work.hpp"
 
 namespace space::bench {
 namespace {
@@ -12,17 +13,6 @@ result<> run_at_both_paces(const testbed& bed, race& contest, const std::string&
   const seconds longest_turn = bed.is_short() ? 1s : 2s;
   SPACE_TRY(contest.run(work + ", paced", {rounds, 30, longest_turn, 25ms}));
   return contest.run(work + ", back to back", {rounds, 200, longest_turn, 0s});
-}
-
-contender create_and_first_command(client& node, pool_claims& claims) {
-  auto sample = [&]() -> result<seconds> {
-    const auto start = clock::now();
-    const std::string id = SPACE_TRY(create_and_run(node, pb::UNTIL_REMOVED, claims));
-    const seconds taken = clock::now() - start;
-    SPACE_TRY(node.remove(id));
-    return taken;
-  };
-  return {"SPACE", sample, [&claims]() -> result<pool_claims> { return claims; }};
 }
 
 }  // namespace

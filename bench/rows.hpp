@@ -42,4 +42,7 @@ result<> mcp_row(testbed& bed);
 result<> microvm_row(testbed& bed);
 result<> docker_row(testbed& bed);
 
+result<> scheduler_row(testbed& bed);
+result<> cluster_row(testbed& bed);
+
 }  // namespace space::bench

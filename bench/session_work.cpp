@@ -38,6 +38,17 @@ result<std::vector<std::string>> branch_and_run(client& node, const std::string&
   return ids;
 }
 
+contender create_and_first_command(client& node, pool_claims& claims) {
+  auto sample = [&]() -> result<seconds> {
+    const auto start = clock::now();
+    const std::string id = SPACE_TRY(create_and_run(node, pb::UNTIL_REMOVED, claims));
+    const seconds taken = clock::now() - start;
+    SPACE_TRY(node.remove(id));
+    return taken;
+  };
+  return {"SPACE", sample, [&claims]() -> result<pool_claims> { return claims; }};
+}
+
 contender after_preparing(std::string name, step prepare, step work) {
   return {std::move(name),
           [prepare = std::move(prepare), work = std::move(work)]() -> result<seconds> {

@@ -12,6 +12,8 @@ result<std::string> take_snapshot(client& node, const std::string& session);
 result<std::vector<std::string>> branch_and_run(client& node, const std::string& source,
                                                 uint32_t count, pool_claims& claims);
 
+contender create_and_first_command(client& node, pool_claims& claims);
+
 using step = std::function<result<>()>;
 
 inline result<> nothing() { return {}; }

@@ -19,10 +19,10 @@ namespace {
 
 constexpr uint16_t default_metrics_port = 9464;
 
-result<std::string> fetch_metrics() {
+result<std::string> fetch_metrics(uint16_t port = default_metrics_port) {
   const os::unique_fd socket =
       SPACE_FD(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket");
-  const sockaddr_in server{AF_INET, htons(default_metrics_port), {htonl(INADDR_LOOPBACK)}};
+  const sockaddr_in server{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
   SPACE_SYS(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&server), sizeof server),
             "connect to the metrics port");
   SPACE_TRY(os::write_all(socket.get(), "GET /metrics HTTP/1.0\r\n\r\n"));
@@ -91,6 +91,7 @@ result<std::unique_ptr<test_node>> test_node::start(const std::string& spaced_pa
 
   auto node = std::make_unique<test_node>(pid, state_folder);
   SPACE_TRY(node->wait_until_ready());
+  if (rootfs_tarball.empty()) return node;
   client api = SPACE_TRY(node->connect());
   SPACE_TRY(import_template(api, "default", rootfs_tarball, {}, {}, [](uint64_t, uint64_t) {}));
   ::sync();  // Or the import's write-back would run beside the first samples.
@@ -102,6 +103,11 @@ test_node::~test_node() {
   std::ignore = remove_everything();
   ::kill(pid_, SIGTERM);
   ::waitpid(pid_, nullptr, 0);
+}
+
+void test_node::kill() {
+  ::kill(pid_, SIGKILL);
+  ::waitpid(std::exchange(pid_, 0), nullptr, 0);
 }
 
 result<> test_node::wait_until_ready() {
@@ -173,6 +179,10 @@ result<> test_node::remove_everything() const {
     if (snapshot.kind() == pb::Snapshot::USER) SPACE_TRY(api.remove_snapshot(snapshot.id()));
   }
   return {};
+}
+
+result<uint64_t> metric_at(uint16_t port, std::string_view series) {
+  return metric(SPACE_TRY(fetch_metrics(port)), series);
 }
 
 result<pool_claims> claims_in_metrics() {

@@ -14,7 +14,8 @@ constexpr std::chrono::seconds default_snapshot_interval{30};
 /// A spaced of our own, with a default template. It is stopped when destroyed.
 class test_node {
  public:
-  /// `config` is TOML. Only one node at a time can leave the metrics on their default port.
+  /// `config` is TOML, and the tarball may be empty. Only one node at a time can leave the metrics
+  /// on their default port.
   static result<std::unique_ptr<test_node>> start(const std::string& spaced_path,
                                                   const std::string& state_folder,
                                                   const std::string& config,
@@ -24,6 +25,9 @@ class test_node {
   test_node(const test_node&) = delete;
   test_node& operator=(const test_node&) = delete;
   ~test_node();
+
+  /// Ends spaced as a crash would.
+  void kill();
 
   std::string address() const;
   result<client> connect() const { return client::connect(address()); }
@@ -56,6 +60,8 @@ class test_node {
   pid_t pid_;
   std::string state_folder_;
 };
+
+result<uint64_t> metric_at(uint16_t port, std::string_view series);
 
 /// From the metrics on the default port.
 result<pool_claims> claims_in_metrics();

@@ -20,12 +20,13 @@ result<test_node*> testbed::node() {
 }
 
 result<std::unique_ptr<test_node>> testbed::another_node(const std::string& name,
-                                                         const std::string& config) {
+                                                         const std::string& config,
+                                                         bool imports_template) {
   // Or `auto` would take the host's own, where it has one.
   const char* no_image =
       config.find("microvm.image") == std::string::npos ? "microvm.image = '/nowhere'\n" : "";
   return test_node::start(binaries_ + "/spaced", path(name), no_image + config,
-                          settings_.rootfs_tarball);
+                          imports_template ? settings_.rootfs_tarball : "");
 }
 
 result<program> testbed::peer(const std::string& name) {

@@ -32,7 +32,8 @@ class testbed {
   /// With the default config. `space` talks to it.
   result<test_node*> node();
   result<std::unique_ptr<test_node>> another_node(const std::string& name,
-                                                  const std::string& config);
+                                                  const std::string& config,
+                                                  bool imports_template = true);
   const std::string& binaries() const { return binaries_; }
   const std::string& guest_kernel() const { return settings_.guest_kernel; }
   program space() const { return {binaries_ + "/space"}; }
