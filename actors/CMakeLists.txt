@@ -1,6 +1,8 @@
 space_library(space_actor_support support space_node space_client caf_core caf_io caf_openssl)
 space_library(space_actors . space_actor_support)
 target_precompile_headers(space_actors PRIVATE support/actor_state.hpp)
+# GCC loses track of which half of a `result` a coroutine's frame holds.
+target_compile_options(space_actors PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 add_executable(spaced spaced_main.cpp)
 target_link_libraries(spaced PRIVATE space_actors space_e2b)
