@@ -102,12 +102,14 @@ result<os::unique_fd> catch_stop_signals() {
 /// So that each port is known, and closed to sandboxes, before anything listens on it. What fails
 /// here fails again, and is reported, when it is served.
 std::vector<os::unique_fd> reserve_ports(config& settings) {
+  std::vector wanted{&settings.admin_listen};
+  if (settings.metrics_listen) wanted.push_back(&*settings.metrics_listen);
+  // Those that are named go first, or the kernel might pick one of them for another.
+  std::ranges::sort(wanted, std::greater(), &endpoint::port);
   std::vector<os::unique_fd> reserved;
-  auto reserve = [&reserved](endpoint& where) {
-    if (where.port == 0) reserved.push_back(remote::bind_port(where, "").value_or(os::unique_fd()));
-  };
-  reserve(settings.admin_listen);
-  if (settings.metrics_listen) reserve(*settings.metrics_listen);
+  reserved.reserve(wanted.size());
+  for (endpoint* where : wanted)
+    reserved.push_back(remote::bind_port(*where, "").value_or(os::unique_fd()));
   return reserved;
 }
 

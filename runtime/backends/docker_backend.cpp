@@ -168,7 +168,12 @@ result<> docker_backend::stop(const std::string& id) {
   std::ignore = engine_.api.post(engine_.container(id) + "/unpause", docker::engine::briefly);
   const auto stopped =
       engine_.api.post(engine_.container(id) + "/stop?t=0", docker::engine::briefly);
-  return stopped || !engine_.doors.connect_to_guest(id) ? result<>() : failure(stopped.error());
+  // A guest that is dying with its engine hangs up a moment before it stops listening.
+  for (int tries = 0; !stopped && engine_.doors.connect_to_guest(id); ++tries) {
+    if (tries == 50) return failure(stopped.error());
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return {};
 }
 
 result<> docker_backend::destroy(const std::string& id) {

@@ -7,9 +7,10 @@ import pytest
 from harness import images
 from harness.node import WITHOUT_CRIU
 
-# It takes a while to get ready, and what it then serves is in its memory only.
+# It takes a while to get ready, and what it then serves is in its memory only. A reader may
+# leave while the next line is being written.
 SERVER = """token=$(cat /proc/sys/kernel/random/uuid); sleep 0.3; mkfifo /tmp/token; echo started
-    while :; do echo $token >/tmp/token; done"""
+    trap '' PIPE; while :; do echo $token 2>/dev/null >/tmp/token; done"""
 READY = "test -p /tmp/token"
 ASK = "head -n 1 /tmp/token"
 
