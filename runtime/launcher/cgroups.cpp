@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "messages/guest_contract.hpp"
+#include "runtime/launcher/process_status.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/text.hpp"
 
@@ -314,9 +315,13 @@ std::vector<pid_t> cgroup_tree::work_processes(const std::string& id) const {
 
 pb::Activity cgroup_tree::find_activity(const std::string& id, pid_t guest) const {
   pb::Activity found;
-  found.set_has_processes(std::ranges::any_of(work_processes(id), [guest](pid_t pid) {
-    const auto name = os::read_file(AT_FDCWD, concat("/proc/", pid, "/comm"));
-    return pid != guest && name && trim(*name) != guest_contract::shepherd_name;
+  const std::vector<pid_t> working = work_processes(id);
+  found.set_has_processes(std::ranges::any_of(working, [&](pid_t pid) {
+    const process_status status(pid);
+    if (pid == guest || status.name().empty()) return false;
+    // A command has its shepherd's name until a moment after it counts as started.
+    return status.name() != guest_contract::shepherd_name ||
+           (status.parent() != guest && std::ranges::count(working, status.parent()) > 0);
   }));
   found.set_has_shared_memory(table_value(read(memory, id, "memory.stat"), "shmem").value_or(0) >
                               0);
