@@ -58,7 +58,7 @@ class either_store : public testing::TestWithParam<std::string> {
     rows = std::make_unique<registry>(*kept);
   }
 
-  ~either_store() override {
+  void TearDown() override {
     kept.reset();
     std::filesystem::remove_all(folder);
   }
