@@ -147,7 +147,10 @@ result<> criu_run::become_criu(int socket) const {
   ::setenv("CRIU_LIBS_DIR", path_of("plugins").c_str(), 1);
   ::setenv("SPACE_NAMESPACE_OWNER", concat(owner_).c_str(), 1);
   const char* program = here_->paths.criu.c_str();
-  ::execl(program, program, "swrk", concat(socket_fd).c_str(), nullptr);
+  // Left to itself, CRIU obeys the host's /etc/criu, gives up seizing a large tree after 10 s, and
+  // restores onto a processor that lacks instructions which the processes go on to use.
+  ::execl(program, program, "swrk", concat(socket_fd).c_str(), "--no-default-config",
+          "--timeout=60", "--cpu-cap=fpu,ins", nullptr);
   return os::fail_errno("run ", program);
 }
 
