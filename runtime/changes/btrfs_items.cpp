@@ -27,14 +27,16 @@ bool continue_after(const btrfs_ioctl_search_header& last, btrfs_ioctl_search_ke
 
 }  // namespace
 
-btrfs_items::btrfs_items(int subvolume)
+btrfs_items::btrfs_items(int subvolume, uint64_t tree)
     : subvolume_(subvolume),
+      tree_(tree),
       buffer_((sizeof(btrfs_ioctl_search_args_v2) + result_bytes) / sizeof(uint64_t)) {}
 
 result<> btrfs_items::search(const item_range& range,
                              const std::function<void(const btrfs_item&)>& visit) {
   auto* request = reinterpret_cast<btrfs_ioctl_search_args_v2*>(buffer_.data());
-  request->key = {.min_objectid = range.first_inode,
+  request->key = {.tree_id = tree_,
+                  .min_objectid = range.first_inode,
                   .max_objectid = range.last_inode,
                   .max_offset = UINT64_MAX,
                   .min_transid = range.first_generation,
@@ -45,7 +47,7 @@ result<> btrfs_items::search(const item_range& range,
   do {
     request->key.nr_items = UINT32_MAX;
     request->buf_size = result_bytes;
-    SPACE_SYS(::ioctl(subvolume_, BTRFS_IOC_TREE_SEARCH_V2, request), "search a snapshot's tree");
+    SPACE_SYS(::ioctl(subvolume_, BTRFS_IOC_TREE_SEARCH_V2, request), "search the pool");
     std::string_view found(reinterpret_cast<const char*>(request->buf), result_bytes);
     for (uint32_t index = 0; index < request->key.nr_items; ++index) {
       header = take<btrfs_ioctl_search_header>(found);

@@ -1,4 +1,4 @@
-// Reads the items of a btrfs subvolume's tree.
+// Reads the items of a btrfs tree.
 #pragma once
 
 #include <cstdint>
@@ -30,13 +30,15 @@ struct item_range {
 
 class btrfs_items {
  public:
-  explicit btrfs_items(int subvolume);
+  /// Of the subvolume's own tree, unless another of its filesystem is named.
+  explicit btrfs_items(int subvolume, uint64_t tree = 0);
 
   /// Visits the items in the order of their keys. `visit` must not search too.
   result<> search(const item_range& range, const std::function<void(const btrfs_item&)>& visit);
 
  private:
   int subvolume_;
+  uint64_t tree_;
   std::vector<uint64_t> buffer_;
 };
 

@@ -76,6 +76,18 @@ result<> create_image(int folder, const std::string& name, uint64_t headroom) {
   return {};
 }
 
+// A discard would punch a hole in the file.
+result<os::unique_fd> mount_image(const std::string& device) {
+  auto mount = os::new_mount("btrfs", {"source=" + device, "nodiscard"},
+                             MOUNT_ATTR_NOATIME | MOUNT_ATTR_NODEV);
+  if (!mount && mount.error().system_error == EINVAL) {
+    mount.error().message +=
+        "; it is damaged, or needs a newer kernel, as a pool made on Linux 6.7 or later does: see "
+        "dmesg";
+  }
+  return mount;
+}
+
 /// `bytes_used` counts whole chunks, which btrfs takes as soon as a write is buffered.
 result<btrfs_ioctl_dev_info_args> device_use(int root) {
   btrfs_ioctl_dev_info_args device{.devid = 1};
@@ -99,8 +111,7 @@ result<disk_image> disk_image::open(int folder, const std::string& name, uint64_
 
   loop_device loop = SPACE_TRY(loop_device_for(image.file_.get()));
   image.device_ = std::move(loop.fd);
-  image.mount_ = SPACE_TRY(os::new_mount("btrfs", {"source=" + loop.path, "nodiscard"},
-                                         MOUNT_ATTR_NOATIME | MOUNT_ATTR_NODEV));
+  image.mount_ = SPACE_TRY(mount_image(loop.path));
   image.root_ = SPACE_TRY(os::open_at(image.mount(), ".", O_RDONLY | O_DIRECTORY));
   return image;
 }

@@ -12,12 +12,23 @@
 #include "runtime/os/mounts.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
+#include "runtime/storage/quota_upkeep.hpp"
 #include "runtime/storage/subvolumes.hpp"
 
 namespace space::storage {
 namespace {
 
 constexpr std::string_view format_version = "1";
+constexpr const char* sessions_image = "pool.img";
+constexpr const char* templates_image = "templates.img";
+constexpr const char* store_file = "daemon/state.db";
+
+/// Recovery deletes the files that have no row and the rows that have no files. So to start with a
+/// new pool or a new store would empty the other.
+failure missing_from_state(const char* name) {
+  return fail(code::NOT_FOUND, name, " is missing from the state folder; put it back, or remove ",
+              "the whole folder to start anew");
+}
 
 result<disk_image> open_image(int folder, const std::string& name, uint64_t headroom) {
   auto image = disk_image::open(folder, name, headroom);
@@ -94,10 +105,20 @@ bool remove_small_tree(int parent, const std::string& name, allowance& left) {
 }  // namespace
 
 result<pool> pool::open(int state_folder, uint64_t headroom) {
-  disk_image sessions = SPACE_TRY(open_image(state_folder, "pool.img", headroom));
-  return on(std::move(sessions),
-            SPACE_TRY(open_image(state_folder, "templates.img",
-                                 std::clamp(headroom / 4, gibibyte, 2 * gibibyte))));
+  if (os::exists(state_folder, templates_image) && !os::exists(state_folder, sessions_image))
+    return missing_from_state(sessions_image);
+  disk_image sessions = SPACE_TRY(open_image(state_folder, sessions_image, headroom));
+  pool opened =
+      SPACE_TRY(on(std::move(sessions),
+                   SPACE_TRY(open_image(state_folder, templates_image,
+                                        std::clamp(headroom / 4, gibibyte, 2 * gibibyte)))));
+  if (!os::exists(state_folder, store_file)) {
+    for (const int folder : {opened.volumes(), opened.snapshots()}) {
+      if (!SPACE_TRY(os::list_folder(folder)).empty()) return missing_from_state(store_file);
+    }
+  }
+  std::ignore = keep_up_quotas(opened.sessions_.root());  // `keep_headroom` reports a failure.
+  return opened;
 }
 
 result<pool> pool::on_mounts(os::unique_fd sessions, os::unique_fd templates) {
@@ -272,6 +293,7 @@ std::vector<std::string> pool::snapshot_overlay_options(const std::string& mount
 result<> pool::keep_headroom(bool may_shrink) const {
   result<> for_templates = templates_.keep_headroom(may_shrink);
   SPACE_TRY(sessions_.keep_headroom(may_shrink));
+  if (may_shrink) SPACE_TRY(keep_up_quotas(sessions_.root()));
   return for_templates;
 }
 

@@ -24,6 +24,7 @@ namespace space::storage {
 /// of them would give two different files the same st_dev and st_ino.
 class pool {
  public:
+  /// Refuses a newer layout, and a state folder that has lost its pool or its store.
   static result<pool> open(int state_folder, uint64_t headroom);
 
   /// The pool within a machine.
@@ -74,6 +75,7 @@ class pool {
                                                            const std::string& snapshot,
                                                            const std::string& template_digest);
 
+  /// With `may_shrink`, which is slower, it also keeps up the quotas.
   result<> keep_headroom(bool may_shrink) const;
   result<pb::StorageUse> use() const;
 

@@ -68,18 +68,9 @@ result<os::unique_fd> create_subvolume(int parent, const std::string& name) {
 }
 
 result<> delete_subvolume(int parent, const std::string& name) {
-  uint64_t id = 0;
-  {
-    const auto subvolume = os::open_at(parent, name, O_RDONLY | O_DIRECTORY);
-    if (!subvolume && subvolume.error().system_error == ENOENT) return {};
-    if (!subvolume) return failure(subvolume.error());
-    id = SPACE_TRY(id_of(subvolume->get()));
-  }
-  SPACE_TRY(check(::btrfs_util_delete_subvolume_fd(parent, name.c_str(), 0), "delete ", name));
-  // Kernels before 6.11 leave the quota group behind. Later ones refuse this, and remove it later.
-  btrfs_ioctl_qgroup_create_args removal{.create = 0, .qgroupid = id};
-  ::ioctl(parent, BTRFS_IOC_QGROUP_CREATE, &removal);
-  return {};
+  const btrfs_util_error outcome = ::btrfs_util_delete_subvolume_fd(parent, name.c_str(), 0);
+  if (outcome != BTRFS_UTIL_OK && errno == ENOENT) return {};
+  return check(outcome, "delete ", name);
 }
 
 result<> limit_subvolume(int subvolume, uint64_t bytes) {
