@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 
+#include <random>
 #include <thread>
 
 #include "messages/ids.hpp"
@@ -16,6 +17,7 @@ constexpr auto outage_patience = std::chrono::seconds(8);
 constexpr long connect_seconds = 3;
 constexpr long stall_seconds = 10;
 constexpr size_t max_object_bytes = 64 * mebibyte;
+constexpr long forbidden_status = 403;
 constexpr long not_found_status = 404;
 
 size_t gather(char* data, size_t, size_t size, void* into) {
@@ -23,12 +25,40 @@ size_t gather(char* data, size_t, size_t size, void* into) {
 }
 
 /// Of an error document.
-std::string code_in(std::string_view body) {
-  constexpr std::string_view tag = "<Code>";
+std::string element_in(std::string_view body, std::string_view name) {
+  constexpr size_t longest = 200;
+  const std::string tag = concat('<', name, '>');
   const size_t start = body.find(tag);
   if (start == std::string_view::npos) return "";
   body.remove_prefix(start + tag.size());
-  return printable(body.substr(0, std::min<size_t>(body.find('<'), 100)));
+  return printable(body.substr(0, std::min(body.find('<'), longest)));
+}
+
+/// What S3's error says of a config that is wrong.
+std::string advice_for(CURL* exchange, std::string_view body, const std::string& our_region) {
+  curl_header* header = nullptr;
+  const std::string region =
+      ::curl_easy_header(exchange, "x-amz-bucket-region", 0, CURLH_HEADER, -1, &header) == CURLHE_OK
+          ? printable(header->value)
+          : element_in(body, "Region");
+  std::string advice;
+  if (!region.empty() && region != our_region) advice = "; set cluster.region to " + region;
+  if (const std::string host = element_in(body, "Endpoint"); !host.empty())
+    advice += concat("; it is at ", host, ", which cluster.bucket must name");
+  if (element_in(body, "Code") == "RequestTimeTooSkewed") advice += "; set this host's clock";
+  return advice;
+}
+
+bool is_worth_repeating(long status, std::string_view why) {
+  return (status >= 500 && status != 501) || status == 408 || status == 429 ||
+         why == "RequestTimeout" || why == "OperationAborted";
+}
+
+/// From half of it to all, so that requests which were slowed down together do not return together.
+std::chrono::milliseconds jittered(std::chrono::milliseconds pause) {
+  std::random_device chance;
+  return std::chrono::milliseconds(
+      std::uniform_int_distribution(pause.count() / 2, pause.count())(chance));
 }
 
 }  // namespace
@@ -44,6 +74,12 @@ result<endpoint> bucket::place_of(const std::string& url) {
   if (::curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK ||
       !part(CURLUPART_SCHEME).starts_with("http") || !part(CURLUPART_USER).empty()) {
     return fail(code::INVALID, "it is not a URL such as https://HOST/BUCKET");
+  }
+  // S3 checks a signature against the path as it would escape it, and curl 7 signs it as it is.
+  if (part(CURLUPART_PATH).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-._~/") !=
+          std::string::npos ||
+      url.find_first_of("?#") != std::string::npos) {
+    return fail(code::INVALID, "its path may have only letters, digits and - . _ ~ /");
   }
   return endpoint{part(CURLUPART_HOST), to_number<uint16_t>(part(CURLUPART_PORT)).value_or(0)};
 }
@@ -94,31 +130,38 @@ result<bucket::answer> bucket::ask_once(std::string_view method, const std::stri
   if (outcome != CURLE_OK)
     return fail(code::INTERRUPTED, "the bucket does not answer: ", ::curl_easy_strerror(outcome));
   ::curl_easy_getinfo(own.get(), CURLINFO_RESPONSE_CODE, &given.status);
+
+  const std::string why = given.status / 100 == 2 ? "" : element_in(given.body, "Code");
+  // To keys that may not list the bucket, S3 calls a missing object forbidden.
+  const bool is_missing =
+      (given.status == not_found_status && method != "PUT" && why != "NoSuchBucket") ||
+      (given.status == forbidden_status && method == "HEAD");
+  if (given.status / 100 != 2 && !is_missing) {
+    // Its connection ends here, so that the next try may reach another server.
+    return fail(is_worth_repeating(given.status, why) ? code::INTERRUPTED : code::INTERNAL,
+                "the bucket answers ", given.status, ' ', why,
+                advice_for(own.get(), given.body, settings_.region));
+  }
   ::curl_easy_reset(own.get());
   lock.lock();
   idle_.push_back(std::move(own));
-
-  const std::string why = given.status / 100 == 2 ? "" : code_in(given.body);
-  if (given.status / 100 == 2 ||
-      (given.status == not_found_status && method != "PUT" && why != "NoSuchBucket"))
-    return given;
-  const bool may_pass = given.status >= 500 || given.status == 429 || why == "RequestTimeout";
-  return fail(may_pass ? code::INTERRUPTED : code::INTERNAL, "the bucket answers ", given.status,
-              ' ', why);
+  return given;
 }
 
 result<bucket::answer> bucket::ask(std::string_view method, const std::string& name,
                                    std::string_view body) {
-  const auto give_up_at = std::chrono::steady_clock::now() + outage_patience;
+  // From the first failure, since a large or stalled request may take longer than that by itself.
+  auto give_up_at = std::chrono::steady_clock::time_point::max();
   for (std::chrono::milliseconds pause(50);;
        pause = std::min(2 * pause, std::chrono::milliseconds(1000))) {
     if (is_stopping) return fail(code::INTERRUPTED, "spaced is stopping");
     auto given = ask_once(method, name, body);
     if (given) return given;
     ++totals.failures;
-    if (given.error().code != code::INTERRUPTED || std::chrono::steady_clock::now() > give_up_at)
-      return given;
-    std::this_thread::sleep_for(pause);
+    const auto now = std::chrono::steady_clock::now();
+    give_up_at = std::min(give_up_at, now + outage_patience);
+    if (given.error().code != code::INTERRUPTED || now > give_up_at) return given;
+    std::this_thread::sleep_for(jittered(pause));
   }
 }
 
@@ -136,7 +179,7 @@ result<std::string> bucket::get(const std::string& name) {
 }
 
 result<bool> bucket::has(const std::string& name) {
-  return SPACE_TRY(ask("HEAD", name)).status != not_found_status;
+  return SPACE_TRY(ask("HEAD", name)).status / 100 == 2;
 }
 
 result<> bucket::remove(const std::string& name) {

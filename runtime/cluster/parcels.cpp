@@ -151,7 +151,9 @@ result<> parcels::download(std::span<const pb::Parcel> chain, const other_end& r
 // From the end, so that what is left always begins at zero.
 result<> parcels::erase(const pb::Parcel& parcel) {
   uint32_t count = parcel.parts();
-  while (parcel.parts() == 0 && SPACE_TRY(objects_.has(object_of(parcel, count)))) ++count;
+  // With the first that seems missing: keys that no longer work see none, and fail to remove it.
+  for (bool has_more = count == 0; has_more; ++count)
+    has_more = SPACE_TRY(objects_.has(object_of(parcel, count)));
   while (count > 0) SPACE_TRY(objects_.remove(object_of(parcel, --count)));
   return rows_.remove_parcel(parcel.id());
 }
