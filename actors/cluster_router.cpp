@@ -21,6 +21,16 @@ bool may_pass(const result<T>& outcome) {
   return !outcome && outcome.error().code == code::INTERRUPTED;
 }
 
+/// The leader's figures are a moment old, and do not show every limit of a node's own. So another
+/// may have room for what `node` has refused, and then `wish` now leaves that one out.
+template <class T>
+bool pass_over(const std::string& node, const result<T>& outcome, pb::Place& wish) {
+  constexpr int max_refusals = 8;
+  if (outcome || outcome.error().code != code::LIMIT || !wish.node().empty()) return false;
+  wish.add_unless(node);
+  return wish.unless_size() < max_refusals;
+}
+
 }  // namespace
 
 steady_time cluster_router::deadline() const {
@@ -209,7 +219,14 @@ task<pb::Session> cluster_router::create(std::string tenant, pb::CreateSession r
       static_cast<uint32_t>(floor_for(host_.settings, tenant, request.may_share_kernel()).least));
   wish.set_node(printable(canonical_name(request.node())));
   SPACE_CO_TRY(made, co_await place(wish));
-  co_return co_await owner_.ask<pb::Session>(made.on.node, tenant, request, holder);
+  for (;;) {
+    auto created = co_await owner_.ask<pb::Session>(made.on.node, tenant, request, holder);
+    if (!pass_over(made.on.name, created, wish)) co_return created;
+    made.reservation = nullptr;
+    const auto next = co_await place_once(wish);
+    if (!next || !next->on.node) co_return created;
+    made = *next;
+  }
 }
 
 task<pb::Session> cluster_router::serve(std::string tenant, pb::CreateSession request,
@@ -232,15 +249,25 @@ task<pb::SessionList> cluster_router::branch(std::string tenant, pb::Branch requ
   wish.set_holder(from.holder);
   wish.set_node(printable(canonical_name(request.node())));
   SPACE_CO_TRY(made, co_await place(wish));
-  if (from.actor && made.on.name != from.holder) {
-    pb::TakeSnapshot now;
-    now.set_kind(pb::Snapshot::BRANCH);
-    now.set_files_only(request.files_only());
-    now.set_token(request.token());
-    SPACE_CO_TRY(taken, co_await owner_.ask<pb::Snapshot>(from.actor, now));
-    request.set_source(taken.id());
+  // Branches that change their backend may exist although their request has failed.
+  const bool is_all_or_none = trim(request.backend()).empty();
+  for (;;) {
+    if (from.actor && made.on.name != from.holder) {
+      pb::TakeSnapshot now;
+      now.set_kind(pb::Snapshot::BRANCH);
+      now.set_files_only(request.files_only());
+      now.set_token(request.token());
+      SPACE_CO_TRY(taken, co_await owner_.ask<pb::Snapshot>(from.actor, now));
+      request.set_source(taken.id());
+      from.actor = nullptr;
+    }
+    auto branched = co_await owner_.ask<pb::SessionList>(made.on.node, tenant, request);
+    if (!is_all_or_none || !pass_over(made.on.name, branched, wish)) co_return branched;
+    made.reservation = nullptr;
+    const auto next = co_await place_once(wish);
+    if (!next || !next->on.node) co_return branched;
+    made = *next;
   }
-  co_return co_await owner_.ask<pb::SessionList>(made.on.node, tenant, request);
 }
 
 task<pb::SessionList> cluster_router::serve(std::string tenant, pb::Branch request) {

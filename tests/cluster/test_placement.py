@@ -83,3 +83,27 @@ def test_a_full_node_is_passed_over(start_cluster):
     eventually(lambda: b"room" in cluster.space("create", "--node", "a").err, "the leader to know")
     assert {each.inspect()["node"] for each in cluster.space.branches(snapshot, 2)} == {"b"}
     cluster.space("create").refused("sessions")
+
+
+@pytest.mark.slow
+def test_what_one_node_refuses_for_lack_of_room_goes_to_another(start_cluster):
+    cluster = start_cluster({"tenants.root.sessions": 3, "warm_pool.min": 0}, "")
+    leader = cluster.add("a")
+    small = cluster.add("b", {"limits.memory": "256M", "tenants.root.sessions": 1})
+    for node in cluster:
+        node.start()
+    cluster.settle()
+    small.space("template", "import", "default", "-", stdin=images.busybox()).text()
+    source = small.space.create("--node", small.name)
+    source.write("kept")
+
+    def on_second_try(make):
+        before = leader.metric("space_cluster_placements_total")
+        made = make()
+        assert leader.metric("space_cluster_placements_total") == before + 2
+        assert made.inspect()["node"] == leader.name
+        return made
+
+    # Only the small one has the template, and then the snapshot.
+    on_second_try(lambda: small.space.create("--memory", "512M"))
+    assert on_second_try(lambda: small.space.branch(source.id)).read() == "kept"
