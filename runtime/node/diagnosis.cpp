@@ -1,5 +1,7 @@
 #include "runtime/node/diagnosis.hpp"
 
+#include <future>
+
 #include "runtime/cluster/member.hpp"
 #include "runtime/node/guest_call.hpp"
 #include "runtime/node/probes.hpp"
@@ -45,14 +47,37 @@ pb::Check::Outcome warn_if(bool worrying) {
   return worrying ? pb::Check::WARNING : pb::Check::PASSED;
 }
 
+/// A machine that has hung will most likely hang again, so that probe is not waited for.
+result<> probe_anew(services& host, const std::string& backend) {
+  constexpr auto time_to_boot = std::chrono::seconds(3);
+  if (host.probes->choose(backend, {})) return host.probes->runs_commands(backend, true);
+  const auto done = std::make_shared<std::promise<result<>>>();
+  auto outcome = done->get_future();
+  host.slow_starts.submit(
+      [&host, backend, done] { done->set_value(host.probes->runs_commands(backend, true)); });
+  if (outcome.wait_for(time_to_boot) == std::future_status::ready) return outcome.get();
+  result<> last = host.probes->runs_commands(backend);
+  if (!last)
+    last.error().message += concat("; that was its last probe, and a new one ends within ",
+                                   format_duration(host.settings.machine_patience));
+  return last;
+}
+
 /// It is no fault of a node to lack one.
 void check_backends(services& host, bool again, report& out) {
+  std::map<std::string, std::future<result<>>> probing;
+  for (const char* name : backend_names) {
+    if (!host.backends.is_offered(name)) continue;
+    probing[name] = std::async(std::launch::async, [&host, name, again] {
+      return again ? probe_anew(host, name) : host.probes->runs_commands(name);
+    });
+  }
   for (const char* name : backend_names) {
     if (const result<>& offered = host.backends.is_offered(name); !offered) {
       out.add(name, pb::Check::PASSED, "not offered: " + offered.error().message, "");
       continue;
     }
-    const result<> ran = host.probes->runs_commands(name, again);
+    const result<> ran = probing[name].get();
     out.add(
         name, warn_if(!ran),
         ran ? concat("works (", host.backends.named(name).describe(), ')') : ran.error().message,

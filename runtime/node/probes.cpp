@@ -117,7 +117,11 @@ result<> probes::find_out(const std::string& subject, const std::string& backend
                           const trial& attempt) {
   SPACE_TRY(host_.backends.is_offered(backend));
   if (const auto found = known(subject); found && !again) return *found;
-  const std::lock_guard turn(turns_.at(backend));
+  std::unique_lock turn(turns_.at(backend), std::try_to_lock);
+  if (!turn) {
+    turn.lock();
+    if (has_own_kernel(backend)) again = false;  // It has just been tried, and may have hung.
+  }
   if (const auto found = known(subject); found && !again) return *found;
   const auto began = std::chrono::steady_clock::now();
   result<> outcome = on_empty_template(backend, attempt);

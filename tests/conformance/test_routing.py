@@ -1,6 +1,5 @@
 """Which backend a session gets, and that no one gets a weaker one than they must have."""
 
-import os
 import signal
 
 import pytest
@@ -94,20 +93,7 @@ def test_auto_and_an_api_key_get_a_microvm_where_kvm_works(start_node, pytestcon
 
 @pytest.mark.only_on("qemu")
 def test_a_machine_that_does_not_boot_is_probed_once_and_passed_over(start_node):
-    if not os.path.exists("/dev/kvm"):
-        pytest.skip("needs a /dev/kvm, whether or not it works")
-    node = start_node()
-    image = node.folder / "image"
-    image.mkdir()
-    for name in ["vmlinux", "initrd"]:
-        os.mkfifo(image / name)  # So that the VMM hangs.
-    kept = [line for line in node.config.read_text().splitlines() if "microvm" not in line]
-    broken = [
-        f"microvm.image = '{image}'",
-        "microvm.patience = '1s'",
-        "microvm.jailer = '/nowhere'",
-    ]
-    node.config.write_text("\n".join(kept + broken))
+    node = machines.hanging_node(start_node, "1s")
     for _ in range(2):
         node.restart(signal.SIGTERM)
         shown = node.space.create(*AUTO).inspect()
