@@ -57,8 +57,10 @@ result<json> engine::perform(const http_request& call) {
   }
   json answer = parse_answer(answered->body);
   const int status = answered->status;
-  if (status < 400 && text_at(answer, "/error").empty()) return answer;
-  const std::string said = text_at(answer, "/message") + text_at(answer, "/error");
+  std::string late = text_at(answer, "/errorDetail/message");
+  if (late.empty()) late = text_at(answer, "/error");  // Its old name.
+  if (status < 400 && late.empty()) return answer;
+  const std::string said = text_at(answer, "/message") + late;
   return fail(status == 404   ? code::NOT_FOUND
               : status == 409 ? code::WRONG_STATE
                               : code::INTERNAL,

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <future>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "runtime/backends/backend_set.hpp"
 #include "runtime/os/files.hpp"
@@ -33,6 +34,17 @@ bool flush_filesystem_of(std::filesystem::path path) {
   }
 }
 
+/// An engine refuses to remove what it is removing already, as for a spaced that has since died.
+result<> remove_or_await_removal(engine& api, const std::string& container) {
+  const auto give_up_at = std::chrono::steady_clock::now() + engine::briefly;
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+    result<> removed = api.remove(container + by_force);
+    if (removed || removed.error().message.find("already in progress") == std::string::npos ||
+        std::chrono::steady_clock::now() > give_up_at)
+      return removed;
+  }
+}
+
 }  // namespace
 
 // No user is named, so it is root. For a named one, Podman would edit /etc/passwd and /etc/group.
@@ -55,12 +67,20 @@ result<> store::create(const std::string& id, const std::string& tag, const json
     SPACE_TRY(api.remove(container(id) + by_force, engine::briefly));
     unremoved_.erase(id);  // Or a retry would take the new one.
   }
-  SPACE_TRY(api.post(concat("/containers/create?name=space-", doors.node(), '-', id), request));
+  const json made =
+      SPACE_TRY(api.post(concat("/containers/create?name=space-", doors.node(), '-', id), request));
+  // Docker only warns, and Podman's /info denies this limit on cgroups v2 even where it works.
+  if (made.contains("Warnings") &&
+      made["Warnings"].dump().find("quota discarded") != std::string::npos) {
+    return fail(code::UNSUPPORTED,
+                "the engine cannot limit a container's CPU; a rootless one needs that controller "
+                "delegated");
+  }
   return {};
 }
 
 result<> store::remove_container(const std::string& id) {
-  result<> removed = api.remove(container(id) + by_force);
+  result<> removed = remove_or_await_removal(api, container(id));
   if (!removed && removed.error().code != code::UNSUPPORTED) return removed;
   doors.remove(id);
   if (removed) {

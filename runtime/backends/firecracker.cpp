@@ -32,15 +32,34 @@ result<> call(const vmm_door& door, const char* method, const std::string& path,
               printable(os::skip_to_mark(api.get(), "\"}", 1s).value_or(*head)));
 }
 
-result<bool> is_paused(const vmm_door& door) {
+/// One of the few texts in its description of itself.
+result<std::string> fact_of(const vmm_door& door, const char* name) {
   const os::unique_fd api = SPACE_TRY(door.connect(pb::CONTROL));
   SPACE_TRY(os::send_mark(api.get(), "GET / HTTP/1.1\r\n\r\n", door.patience));
   const auto answer = os::skip_to_mark(api.get(), "}", door.patience);
   if (!answer) return within(answer.error(), "Firecracker's state");
-  return answer->find("\"Paused\"") != std::string::npos;
+  const json facts = json::parse(answer->substr(std::min(answer->find('{'), answer->size())) + '}',
+                                 nullptr, false);
+  return facts.contains(name) && facts[name].is_string() ? facts[name].get<std::string>() : "";
+}
+
+result<bool> is_paused(const vmm_door& door) {
+  return SPACE_TRY(fact_of(door, "state")) == "Paused";
+}
+
+// Before 1.14 it refuses the balloon's settings, and before 1.16 a restore can break the vsock.
+result<> check_version(const vmm_door& door) {
+  const std::string version = SPACE_TRY(fact_of(door, "vmm_version"));
+  std::vector<int> numbers;
+  for (const std::string_view part : split(version, ".-"))
+    numbers.push_back(to_number<int>(part).value_or(0));
+  if (numbers >= std::vector{1, 16}) return {};
+  return fail(code::UNSUPPORTED, "Firecracker ", in_quotes(version),
+              " is too old; install 1.16 or later");
 }
 
 result<> boot(const vmm_door& door, const machine_plan& plan) {
+  SPACE_TRY(check_version(door));
   SPACE_TRY(call(door, "PUT", "/machine-config",
                  {{"vcpu_count", plan.shape.cpus()},
                   {"mem_size_mib", plan.shape.memory_bytes() / mebibyte},

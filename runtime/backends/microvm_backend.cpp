@@ -51,6 +51,19 @@ pb::MachineRequest syncing() {
 
 bool has_ended(const error& cause) { return cause.code == code::SANDBOX_LOST; }
 
+/// The VMMs and mkfs tell of a full pool only in words, and mkfs calls it an I/O error.
+error with_advice_on_room(error cause) {
+  const auto says = [&](const char* words) {
+    return cause.message.find(words) != std::string::npos;
+  };
+  if (says("storage.headroom") || !(says("No space left") || says("mkfs.btrfs failed")))
+    return cause;
+  return {code::LIMIT,
+          cause.message +
+              "; the pool seems full, and a machine takes much room at once: set storage.headroom "
+              "in the node's config to 1G or more, or free some of the host's disk"};
+}
+
 }  // namespace
 
 // ---- Starting ----
@@ -96,7 +109,7 @@ failure microvm_backend::with_last_words(const std::string& id, error cause) con
       cause.message.find(said) == std::string::npos)
     cause.message += concat(" (", said, ')');
   if (cause.code == code::INTERRUPTED) cause.code = code::INTERNAL;  // Or the client would retry.
-  return failure(std::move(cause));
+  return failure(with_advice_on_room(std::move(cause)));
 }
 
 result<> microvm_backend::launch(sandbox_plan plan, const std::string& second_disk) {
@@ -220,9 +233,15 @@ result<std::shared_ptr<machine_link>> microvm_backend::link_to(const std::string
   if (!channel)
     return fail(code::SANDBOX_LOST,
                 has_ended(channel.error()) ? "" : "reach its machine: ", channel.error().message);
-  auto made =
-      std::make_shared<machine_link>(std::move(*channel), known.console, 2 * settings_.patience,
-                                     [&outer = outer_] { return outer.is_fenced(); });
+  // QEMU stops a machine whose write finds the pool full, until it is told to try again. We stop
+  // one only after hanging up on it.
+  const auto is_fenced_or_else_resume = [this, briefly = vmm_door{door.connect, {}, 1s}] {
+    if (outer_.is_fenced()) return true;
+    std::ignore = vmm_->resume(briefly);
+    return false;
+  };
+  auto made = std::make_shared<machine_link>(std::move(*channel), known.console,
+                                             2 * settings_.patience, is_fenced_or_else_resume);
   made->open(telling_the_time());  // It stood still while the machine did.
   const std::lock_guard lock(mutex_);
   machines_[id] = {made, known.console, true};
@@ -334,7 +353,7 @@ result<> microvm_backend::destroy(const std::string& id) {
 result<> microvm_backend::save(const std::string& id, const snapshot_plan& plan) {
   if (saves_processes(plan.mode)) {
     hang_up(id, false);
-    SPACE_TRY(vmm_->save(door_to(id)));
+    SPACE_TRY(vmm_->save(door_to(id)).map_error(with_advice_on_room));
   }
   return outer_.snapshot(id, {plan.snapshot}).map([](const auto&) {});
 }

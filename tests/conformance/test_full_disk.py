@@ -3,10 +3,12 @@
 import random
 import re
 import signal
+import socket
 
 import pytest
 
-from harness import images
+from harness import host, images
+from harness.cli import Session, finish
 from harness.waiting import eventually
 
 NO_ROOM = re.compile(rb"no space|full|no room", re.IGNORECASE)
@@ -102,3 +104,35 @@ def test_an_export_to_a_full_disk_leaves_the_old_file(disk, start_node):
     disk.fill(leaving=1 << 20)
     assert not happened(space.create("--template", "noisy").do("export", file))
     assert (list(file.parent.iterdir()), file.read_bytes()) == ([file], b"older")
+
+
+def awaits_room():
+    """Whether the one QEMU has stopped its machine for a write that failed."""
+    (vmm,) = (p for p in host.processes() if p.status["Name"].startswith("qemu-system"))
+    with socket.socket(socket.AF_UNIX) as monitor:
+        monitor.connect(f"{vmm.folder}/root/control.sock")
+        monitor.sendall(b'{"execute": "qmp_capabilities"}{"execute": "query-status"}')
+        return "io-error" in next(line for line in monitor.makefile() if '"status"' in line)
+
+
+@pytest.mark.only_on("qemu")
+@pytest.mark.timeout(900)
+def test_a_machine_says_that_it_lacks_room_and_carries_on_once_there_is_some(disk, start_node):
+    quiet = {"storage.headroom": "256M", "snapshots.interval": "0", "warm_pool.max": 0}
+    space = start_node(quiet, disk).space
+    hog = space.create("--backend", "native")
+
+    def fill_pool(path):
+        disk.fill(leaving=32 << 20)
+        assert not happened(write(hog, path, 2000))
+
+    fill_pool("/first")
+    space("create").refused("full", "storage.headroom")
+    disk.make_room()
+    session = Session(space, eventually(lambda: space("create").out.decode().strip(), "room"))
+    fill_pool("/second")
+    writer = session.start("dd if=/dev/zero of=/file bs=1M count=32 conv=fsync")
+    eventually(awaits_room, "the machine to stop")
+    disk.make_room()
+    assert finish(writer).status == 0
+    assert session.exec("stat", "-c", "%s", "/file").text() == str(32 << 20)

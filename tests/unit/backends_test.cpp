@@ -1,10 +1,14 @@
+#include <deque>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "runtime/backends/backend_set.hpp"
+#include "runtime/backends/docker_store.hpp"
 #include "runtime/backends/machine_link.hpp"
 #include "runtime/node/routing.hpp"
 #include "runtime/os/files.hpp"
 #include "runtime/os/socket.hpp"
+#include "tests/unit/archive_support.hpp"
 #include "tests/unit/support.hpp"
 
 namespace space {
@@ -110,6 +114,90 @@ TEST(Console, IsBoundedAndHarmless) {
     const std::string said = console.read();
     ASSERT_THAT(said, testing::StartsWith("Kernel panic \\x1b"));
     ASSERT_LT(said.size(), 400U);
+  }
+}
+
+/// Stands in for an engine or a VMM that the tests' host does not have: one answer a connection.
+struct scripted_api {
+  void will_answer(int status, const std::string& body = "") {
+    answers.push_back(
+        concat("HTTP/1.1 ", status, " \r\nContent-Length: ", body.size(), "\r\n\r\n", body));
+  }
+
+  result<os::unique_fd> connect() {
+    if (answers.empty()) return fail(code::INTERNAL, "one request too many");
+    os::socket_pair ends = SPACE_TRY(os::make_socket_pair(SOCK_STREAM));
+    SPACE_TRY(os::write_all(ends.theirs.get(), answers.front()));
+    answers.pop_front();
+    open_ends.push_back(std::move(ends.theirs));
+    return std::move(ends.ours);
+  }
+
+  std::deque<std::string> answers;
+  std::vector<os::unique_fd> open_ends;
+};
+
+std::string boot_on_firecracker(const std::string& version) {
+  scripted_api api;
+  api.will_answer(200, concat(R"({"state": "Not started", "vmm_version": ")", version, "\"}"));
+  for (int count = 0; count < 20; ++count) api.will_answer(204);
+  const vmm_door door{[&](pb::MachineSocket /*which*/) { return api.connect(); }, {}, 20s};
+  return message_of(make_firecracker()->start(door, {}));
+}
+
+TEST(Firecracker, ThatIsTooOldIsNamedWithTheFix) {
+  for (const char* old : {"0.25.2", "1.9.0", "1.15.1"})
+    EXPECT_THAT(boot_on_firecracker(old), HasSubstr(concat(old, "' is too old; install 1.16")));
+  for (const char* recent : {"1.16.0", "1.17.0-dev", "2.0.0"})
+    EXPECT_EQ(boot_on_firecracker(recent), "");
+}
+
+TEST(Firecracker, IsResumedOnlyIfItIsPaused) {
+  for (const std::string state : {"Paused", "Running"}) {
+    scripted_api api;
+    api.will_answer(200, concat(R"({"id": "vm", "state": ")", state, "\"}"));
+    api.will_answer(204);
+    const vmm_door door{[&](pb::MachineSocket /*which*/) { return api.connect(); }, {}, 20s};
+    EXPECT_EQ(message_of(make_firecracker()->resume(door)), "");
+    EXPECT_EQ(api.answers.empty(), state == "Paused");
+  }
+}
+
+struct scripted_engine : archive_support::scratch_test {
+  docker::store open() {
+    shell("touch space-guest space-files");
+    api.will_answer(200, R"({"Version": "29.0.0", "ApiVersion": "1.52"})");
+    return {"engine.sock", [this] { return api.connect(); },
+            docker::doorways::open("doors", ".", ::geteuid()).value()};
+  }
+
+  scripted_api api;
+};
+
+TEST_F(scripted_engine, ALimitThatItDiscardsFailsTheCreation) {
+  docker::store engine = open();
+  api.will_answer(201, R"({"Id": "1", "Warnings": ["Memory limited without swap."]})");
+  api.will_answer(201, R"({"Id": "2", "Warnings": ["CPU period/quota discarded."]})");
+  EXPECT_EQ(message_of(engine.create("d1", "tag", docker::json::object())), "");
+  EXPECT_THAT(message_of(engine.create("d2", "tag", docker::json::object())),
+              HasSubstr("cannot limit a container's CPU"));
+}
+
+TEST_F(scripted_engine, ARemovalThatIsUnderWayIsWaitedFor) {
+  docker::store engine = open();
+  ASSERT_TRUE(engine.doors.prepare("d1", "space-guest"));
+  api.will_answer(409, R"({"message": "removal of container 1 is already in progress"})");
+  api.will_answer(404, R"({"message": "No such container"})");
+  EXPECT_EQ(message_of(engine.remove_container("d1")), "");
+  EXPECT_THAT(engine.doors.list().value(), testing::IsEmpty());
+}
+
+TEST_F(scripted_engine, AFailureAtTheEndOfASuccessIsAFailure) {
+  docker::store engine = open();
+  for (const char* last :
+       {R"({"error": "no room"})", R"({"errorDetail": {"message": "no room"}})"}) {
+    api.will_answer(200, concat(R"({"status": "Importing"})", "\r\n", last, "\r\n"));
+    EXPECT_EQ(message_of(engine.api.post("/images/create")), "the Docker engine: no room");
   }
 }
 
