@@ -1,6 +1,7 @@
 // The Docker backend beside Docker's own client, on one engine.
 #include "bench/race.hpp"
 #include "bench/rows.hpp"
+#include "bench/tour.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space::bench {
@@ -43,6 +44,39 @@ result<> time_creations(testbed& bed, const test_node& node, client& api) {
   return contest.run("create + first command on Docker", {bed.is_short() ? 2 : 6, 10, 3s, 25ms});
 }
 
+/// Its rollback keeps what it replaces, as ours does.
+tour tour_of_containers(const testbed& bed, const program& docker) {
+  const auto each_of = [docker](std::vector<program> commands) -> step {
+    return [docker, commands = std::move(commands)]() -> result<> {
+      for (const program& words : commands) SPACE_TRY(run(docker + words));
+      return {};
+    };
+  };
+  const auto start = [](const char* name, const char* image) {
+    return program{"run",           "--detach", "--name", name,         "--network", "none",
+                   "--stop-signal", "KILL",     image,    "/bin/sleep", "infinity"};
+  };
+  return {
+      .name = "docker",
+      .begin = each_of({start("toured", "bench")}),
+      .copy_in = each_of({{"cp", bed.path(tour::original), "toured:/copy"}}),
+      .copy_out = each_of({{"cp", "toured:/copy", bed.path(tour::copy)}}),
+      .snapshot = each_of({{"commit", "toured", "saved"}}),
+      .pause_and_resume = each_of({{"pause", "toured"}, {"unpause", "toured"}}),
+      .branch = each_of({start("branched", "saved"), {"exec", "branched", "/bin/true"}}),
+      .roll_back = each_of({{"commit", "toured", "replaced"},
+                            start("rolled-back", "saved"),
+                            {"exec", "rolled-back", "/bin/true"}}),
+      .remove = each_of({{"rm", "--force", "branched"}}),
+      .end = each_of({{"rm", "--force", "toured", "rolled-back"}, {"rmi", "saved", "replaced"}})};
+}
+
+result<> time_operations(testbed& bed, const test_node& node, client& api) {
+  const step settle = [&] { return wait_for_engine(bed, node); };
+  return compare_tours(bed, "on Docker", tour_of_sessions(bed, node, api, "docker", settle),
+                       tour_of_containers(bed, SPACE_TRY(bed.peer("docker"))));
+}
+
 }  // namespace
 
 result<> docker_row(testbed& bed) {
@@ -52,7 +86,8 @@ result<> docker_row(testbed& bed) {
                             "'\nwarm_pool.min = 1\nwarm_pool.max = 1\nmetrics.listen = ''\n")));
   client api = SPACE_TRY(node->connect());
   SPACE_TRY(time_commands(bed, api));
-  return time_creations(bed, *node, api);
+  SPACE_TRY(time_creations(bed, *node, api));
+  return time_operations(bed, *node, api);
 }
 
 }  // namespace space::bench

@@ -8,6 +8,7 @@
 #include "bench/race.hpp"
 #include "bench/rows.hpp"
 #include "bench/session_work.hpp"
+#include "bench/tour.hpp"
 #include "messages/frame.hpp"
 #include "messages/ids.hpp"
 #include "runtime/backends/vmm.hpp"
@@ -25,9 +26,8 @@ struct machines {
   std::string backend;
   bool is_emulated = false;
 
-  std::string label(const std::string& work) const {
-    return concat(work, " on ", backend, is_emulated ? ", emulated" : "");
-  }
+  std::string place() const { return concat("on ", backend, is_emulated ? ", emulated" : ""); }
+  std::string label(const std::string& work) const { return concat(work, ' ', place()); }
 
   result<std::unique_ptr<test_node>> node(const std::string& name,
                                           const std::string& config) const {
@@ -176,6 +176,8 @@ result<> microvm_row(testbed& bed) {
   client api = SPACE_TRY(node->connect());
   const std::string id = SPACE_TRY(on.create(api)).id();
   SPACE_TRY(time_claims(on, *node, api, id));
+  SPACE_TRY(compare_tours(bed, on.place(), tour_of_sessions(bed, *node, api, on.backend, nothing),
+                          tour_of_sessions(bed, *node, api, "native", nothing)));
   return measure_branches(on, *node, api, id);
 }
 
