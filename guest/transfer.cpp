@@ -68,7 +68,8 @@ result<> download(const std::string& path) {
   const os::unique_fd top = SPACE_TRY(archive::open_for_packing(path, RESOLVE_NO_MAGICLINKS));
   widen_pipe(STDOUT_FILENO);
   const auto output = [](std::string_view data) { return os::write_all(STDOUT_FILENO, data); };
-  return archive::pack(top.get(), output, {.shown_root = path, .on_skipped = say});
+  return archive::pack(top.get(), output,
+                       {.shown_root = path, .on_skipped = say, .output_pipe = STDOUT_FILENO});
 }
 
 result<> transfer(const std::vector<std::string>& words) {

@@ -195,9 +195,7 @@ class builder {
   result<> add_contents(const inode& made, int file) {
     const uint64_t size = made.status.st_size;
     const uint64_t place = SPACE_TRY(add_inode(made, size));
-    std::vector<extent> parts = find_extents(file, made.status);
-    if (parts.empty()) parts.push_back({0, size});
-    for (const extent& part : parts) {
+    for (const extent& part : data_extents(file, made.status)) {
       SPACE_TRY(seek(place + part.offset));
       const auto end = static_cast<off_t>(part.offset + part.size);
       for (auto at = static_cast<off_t>(part.offset); at < end;) {

@@ -24,4 +24,10 @@ std::vector<extent> find_extents(int fd, const struct stat& status) {
   return found;
 }
 
+std::vector<extent> data_extents(int fd, const struct stat& status) {
+  std::vector<extent> found = find_extents(fd, status);
+  if (found.empty()) found.push_back({0, static_cast<uint64_t>(status.st_size)});
+  return found;
+}
+
 }  // namespace space::archive

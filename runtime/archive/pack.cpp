@@ -22,8 +22,10 @@ result<> pack(int top, const sink& output, const pack_options& options) {
       SPACE_TRY(out.add(entry));
       return step::enter;
     }));
-  } else if (const result<> added = out.add_contents("", top, status); !added) {
-    return within(added.error(), in_quotes(options.shown_root));
+  } else {
+    const result<> added =
+        status.st_size == 0 ? out.add_unsized("", top, status) : out.add_contents("", top, status);
+    if (!added) return within(added.error(), in_quotes(options.shown_root));
   }
   return out.finish();
 }

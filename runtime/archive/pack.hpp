@@ -15,6 +15,8 @@ struct pack_options {
   std::function<bool(const tree_entry&, int fd)> leave_out;
   /// Told of each socket and device, which cannot be packed.
   std::function<void(const std::string& line)> on_skipped;
+  /// The pipe that the output goes to, if any. The pages of large files then enter it uncopied.
+  int output_pipe = -1;
 };
 
 /// Opens a file or folder for `pack`. Links in `path` are followed, as far as `resolve` allows.

@@ -1,5 +1,7 @@
 #include "runtime/archive/packer.hpp"
 
+#include <sys/sendfile.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -43,6 +45,15 @@ result<> packer::add_contents(const std::string& path, int fd, const struct stat
   if (extents.empty()) return add_data(fd, {0, described.size});
   for (const extent& part : extents) SPACE_TRY(add_data(fd, part));
   return {};
+}
+
+result<> packer::add_unsized(const std::string& path, int fd, const struct stat& status) {
+  constexpr size_t max_unsized_bytes = 16 << 20;
+  const std::string contents = SPACE_TRY(os::read_all(fd, max_unsized_bytes));
+  header described = describe(path, status, entry_kind::file);
+  described.size = contents.size();
+  SPACE_TRY(out_.add(described));
+  return out_.write(0, contents);
 }
 
 result<> packer::finish() { return out_.finish(); }
@@ -95,14 +106,25 @@ result<> packer::add_special(const tree_entry& entry) {
 
 result<> packer::add_data(int fd, extent part) {
   while (part.size > 0) {
-    const size_t wanted = std::min<uint64_t>(part.size, buffer_.size());
-    const size_t count =
-        SPACE_SYS(::pread(fd, buffer_.data(), wanted, static_cast<off_t>(part.offset)), "read");
+    const size_t count = SPACE_TRY(add_some(fd, part));
     if (count == 0) return fail(code::INVALID, "shrank while it was read");
-    SPACE_TRY(out_.write(part.offset, buffer_.view().substr(0, count)));
     part = {part.offset + count, part.size - count};
   }
   return {};
+}
+
+result<size_t> packer::add_some(int fd, extent part) {
+  auto offset = static_cast<off_t>(part.offset);
+  if (options_.output_pipe >= 0 && part.size >= block_bytes) {
+    result<size_t> sent = out_.write_by(part.offset, [&]() -> result<size_t> {
+      return SPACE_SYS(::sendfile(options_.output_pipe, fd, &offset, part.size), "read");
+    });
+    if (sent || sent.error().system_error != EINVAL) return sent;  // Not every filesystem can.
+  }
+  const size_t wanted = std::min<uint64_t>(part.size, buffer_.size());
+  const size_t count = SPACE_SYS(::pread(fd, buffer_.data(), wanted, offset), "read");
+  SPACE_TRY(out_.write(part.offset, buffer_.view().substr(0, count)));
+  return count;
 }
 
 }  // namespace space::archive

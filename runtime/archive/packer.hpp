@@ -24,6 +24,9 @@ class packer {
   /// The same for a regular file that is open.
   result<> add_contents(const std::string& path, int fd, const struct stat& status);
 
+  /// The same for a file whose size says nothing of its contents, as in /proc.
+  result<> add_unsized(const std::string& path, int fd, const struct stat& status);
+
   /// Says, in an OCI layer, that `path` is deleted.
   result<> add_whiteout(const std::string& path);
 
@@ -35,6 +38,7 @@ class packer {
   result<> add_folder(const tree_entry& entry);
   result<> add_special(const tree_entry& entry);
   result<> add_data(int fd, extent part);
+  result<size_t> add_some(int fd, extent part);
 
   writer out_;
   const pack_options& options_;

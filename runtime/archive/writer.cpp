@@ -49,6 +49,7 @@ writer::writer(sink output, names allowed)
   const auto emit = [](::archive*, void* context, const void* data, size_t size) -> la_ssize_t {
     auto& self = *static_cast<writer*>(context);
     if (self.stopped_) return -1;
+    if (self.is_muted_) return static_cast<la_ssize_t>(size);
     const result<> sent = self.output_({static_cast<const char*>(data), size});
     if (!sent) self.stopped_ = sent.error();
     return sent ? static_cast<la_ssize_t>(size) : -1;
@@ -85,6 +86,17 @@ result<> writer::write(uint64_t offset, std::string_view data) {
   }
   offset_ += data.size();
   return check(archive_write_data(handle_.get(), data.data(), data.size()));
+}
+
+result<size_t> writer::write_by(uint64_t offset, const std::function<result<size_t>()>& send) {
+  SPACE_TRY(write(offset, ""));
+  SPACE_TRY(output_.flush());
+  const size_t count = SPACE_TRY(send());
+  // libarchive must count those bytes, so it gets as many zeros, which go nowhere.
+  is_muted_ = true;
+  const result<> counted = write(offset + count, "");
+  is_muted_ = false;
+  return counted.map([count] { return count; });
 }
 
 result<> writer::finish() {

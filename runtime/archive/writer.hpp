@@ -33,6 +33,9 @@ class writer {
   /// The current file's data, in order.
   result<> write(uint64_t offset, std::string_view data);
 
+  /// The same for data that `send` puts on the stream by a way of its own. Both return how much.
+  result<size_t> write_by(uint64_t offset, const std::function<result<size_t>()>& send);
+
   result<> finish();
 
  private:
@@ -40,6 +43,7 @@ class writer {
 
   buffered_sink output_;
   uint64_t offset_ = 0;
+  bool is_muted_ = false;
   std::optional<error> stopped_;
   std::unique_ptr<::archive, int (*)(::archive*)> handle_;
 };

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/uio.h>
 
+#include "runtime/client/bulk_memory.hpp"
 #include "runtime/os/fd.hpp"
 
 namespace space::cli {
@@ -27,6 +28,7 @@ void output_queue::push(output_chunk chunk) {
   // With bulk output, a wider pipe means fewer wake-ups. On anything else this fails harmlessly.
   if (chunk.data.size() >= max_data_bytes / 4 && !std::exchange(widened_, true)) {
     ::fcntl(STDOUT_FILENO, F_SETPIPE_SZ, max_data_bytes);
+    keep_freed_frames();
   }
   queued_bytes_ += chunk.data.size();
   chunks_.push_back(std::move(chunk));

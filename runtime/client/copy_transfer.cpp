@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "runtime/client/bulk_memory.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
@@ -40,6 +41,7 @@ result<transfer> transfer::start(client& node, const std::string& session,
                                  pb::Transfer::Direction direction,
                                  const std::vector<std::string>& arguments,
                                  const pb::Defaults& settings) {
+  keep_freed_frames();
   pb::Exec request;
   *request.mutable_settings() = settings;
   request.mutable_transfer()->set_direction(direction);

@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "runtime/client/bulk_memory.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space {
@@ -129,6 +130,7 @@ result<> port_forward::watch_session() {
 }
 
 result<> port_forward::serve(const tcp::listener& local) {
+  keep_freed_frames();
   const bytes scratch = bytes::allocate(max_data_bytes);
   std::list<tunnel> tunnels;
   std::vector<pollfd> watched;

@@ -2,6 +2,7 @@
 
 #include "runtime/archive/compress.hpp"
 #include "runtime/archive/unpack.hpp"
+#include "runtime/client/bulk_memory.hpp"
 #include "runtime/client/copy_transfer.hpp"
 #include "runtime/client/digest.hpp"
 #include "runtime/client/session_file.hpp"
@@ -18,6 +19,7 @@ class exporter {
 
   result<> run(const std::string& source) {
     SPACE_TRY(open_folder());
+    keep_freed_frames();
     session_image contents;
     // A session moves on, so the second request names the snapshot that the first one read.
     const pb::Snapshot read = SPACE_TRY(fetch(source, pb::ReadSnapshot::LAYER, contents.changes));

@@ -87,6 +87,32 @@ TEST_F(archives, holes_take_no_room_even_beyond_eight_gibibytes) {
   EXPECT_LT(status("root/ends").st_blocks, 4096);
 }
 
+TEST_F(archives, pages_that_enter_a_pipe_uncopied_give_the_same_stream) {
+  shell(std::string(varied_tree) + "cp big holed; truncate -s 9M holed; cat big big >> holed");
+  os::pipe_ends pipe = os::make_pipe().value();
+  std::string received;
+  std::thread reader([&] { received = os::read_all(pipe.read.get(), 64 << 20).value(); });
+  size_t copied = 0;
+  const auto copy = [&](std::string_view data) {
+    copied += data.size();
+    return os::write_all(pipe.write.get(), data);
+  };
+  expect_ok(archive::pack(archive::open_for_packing("from")->get(), copy,
+                          {.output_pipe = pipe.write.get()}));
+  pipe.write.reset();
+  reader.join();
+  EXPECT_TRUE(received == packed("from"));
+  EXPECT_LT(copied, received.size() / 2);
+}
+
+TEST_F(archives, a_file_that_states_no_size_keeps_its_contents) {
+  shell("touch empty");
+  ASSERT_EQ(unpack(packed("/proc/version"), {.top = "version"}), "ok");
+  ASSERT_EQ(unpack(packed("empty"), {.top = "empty"}), "ok");
+  EXPECT_THAT(text_of("root/version"), HasSubstr("Linux"));
+  EXPECT_EQ(text_of("root/empty"), "");
+}
+
 TEST_F(archives, a_tree_may_be_deeper_than_the_kernels_longest_path) {
   std::string path = ".";
   for (int depth = 0; depth < 1100; ++depth) path += "/level";
