@@ -39,9 +39,8 @@ result<std::string> create_with_files(client& node, pb::CreateSession request,
   const std::string id = SPACE_TRY(node.create(request)).id();
   auto fill = [&]() -> result<std::string> {
     for (const copy_paths& paths : copies) {
-      SPACE_TRY(
-          for_option("--copy", copy_with_progress(node, id, copy_direction::in, paths,
-                                                  {.leave_out_secrets = true}, copy_mode::exact)));
+      SPACE_TRY(for_option(
+          "--copy", copy_with_progress(node, id, copy_direction::in, paths, {}, copy_mode::exact)));
     }
     if (!copies.empty() && request.lifetime() != pb::WITH_CLIENT) SPACE_TRY(mark_start(node, id));
     if (keep_once_copied) SPACE_TRY(node.keep(id));

@@ -28,7 +28,7 @@ exit_status cp_main(const invocation& call) {
   client node = SPACE_TRY(client::connect());
   SPACE_TRY(copy_with_progress(node, session, to ? copy_direction::in : copy_direction::out,
                                {.host = to ? source : destination, .sandbox = inside.path},
-                               {.force = force}, copy_mode::like_cp));
+                               {.force = force, .leave_out_secrets = false}, copy_mode::like_cp));
   return 0;
 }
 

@@ -12,8 +12,8 @@ namespace space {
 struct copy_options {
   /// Copying out may write git hooks and git configuration.
   bool force = false;
-  /// Copying a folder in skips `.env` files and private keys that git does not track.
-  bool leave_out_secrets = false;
+  /// Copying a folder in skips the `.env` files, keys and passwords that git does not track.
+  bool leave_out_secrets = true;
   /// Bytes so far. A `total` of 0 is unknown.
   std::function<void(uint64_t done, uint64_t total)> on_progress;
   /// One printable line for each file that was skipped, with the reason.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <filesystem>
 
 #include "runtime/client/copy_git.hpp"
@@ -53,6 +54,11 @@ std::set<fs::path> hook_paths(const std::string& folder) {
   return paths;
 }
 
+fs::path with_home(std::string_view path) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && path.starts_with("~/") ? concat(home, path.substr(1)) : concat(path);
+}
+
 /// The files that settings come from, and those that they include, which may not exist yet.
 std::set<fs::path> config_paths(const std::string& folder) {
   // Origins are given from the top of the work tree, each followed by "KEY\nVALUE".
@@ -67,7 +73,7 @@ std::set<fs::path> config_paths(const std::string& folder) {
     paths.insert(origin);
     const auto setting = split(fields[index + 1], "\n");
     if (setting.size() == 2 && setting[0].starts_with("include") && setting[0].ends_with(".path")) {
-      paths.insert(origin.parent_path() / setting[1]);
+      paths.insert(origin.parent_path() / with_home(setting[1]));
     }
   }
   return paths;
@@ -95,6 +101,8 @@ git_guard::git_guard(int staging, std::string destination, const std::string& to
       repository_folder_(join(destination_, top)) {
   std::error_code absent;
   if (!fs::is_directory(repository_folder_, absent)) repository_folder_ = destination_;
+  const bool root_is_git = is_git_folder("", moment::after);
+  way_down_.push_back({0, root_is_git, root_is_git, false});
 }
 
 bool git_guard::forbids(const archive::tree_entry& change) {
@@ -133,13 +141,27 @@ bool git_guard::awakens_settings(const std::string& path) const {
          std::ranges::any_of(setting_names, is_there);
 }
 
-// Any link in a git folder counts, since git would write its own files through it.
-bool git_guard::is_setting(const std::string& path, bool is_link) const {
-  for (std::string part = path; !part.empty(); part = parent_of(part)) {
-    if (!is_link && !may_mean_setting(name_of(part))) continue;
-    if (is_git_folder(parent_of(part), moment::after)) return true;
+// Entries come in the order of a walk, so each folder is examined once, however deep it lies.
+const git_guard::ancestor& git_guard::descend_to(const std::string& folder) {
+  const std::string_view last = last_folder_;
+  while (!is_within(folder, last.substr(0, way_down_.back().path_bytes))) way_down_.pop_back();
+  while (way_down_.back().path_bytes < folder.size()) {
+    const ancestor above = way_down_.back();
+    const std::string path = folder.substr(0, folder.find('/', above.path_bytes + 1));
+    const bool is_git = is_git_folder(path, moment::after);
+    way_down_.push_back(
+        {path.size(), is_git, is_git || above.is_within_git,
+         above.is_within_setting || (above.is_git && may_mean_setting(name_of(path)))});
   }
-  return false;
+  last_folder_ = folder;
+  return way_down_.back();
+}
+
+// Any link in a git folder counts, since git would write its own files through it.
+bool git_guard::is_setting(const std::string& path, bool is_link) {
+  const ancestor& folder = descend_to(parent_of(path));
+  if (is_link) return folder.is_within_git;
+  return folder.is_within_setting || (folder.is_git && may_mean_setting(name_of(path)));
 }
 
 // A file or link in place of one of the folders on the way counts too.

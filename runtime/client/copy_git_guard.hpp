@@ -3,6 +3,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "runtime/archive/tree.hpp"
 
@@ -21,16 +22,26 @@ class git_guard {
  private:
   enum class moment { before, after };
 
+  struct ancestor {
+    size_t path_bytes;
+    bool is_git;
+    bool is_within_git;
+    bool is_within_setting;
+  };
+
   bool exists(const std::string& path, moment when) const;
   bool is_git_folder(const std::string& path, moment when) const;
   bool awakens_settings(const std::string& path) const;
-  bool is_setting(const std::string& path, bool is_link) const;
+  const ancestor& descend_to(const std::string& folder);
+  bool is_setting(const std::string& path, bool is_link);
   bool is_named_by_repository(const std::string& path);
 
   int staging_;
   std::string destination_;
   std::string repository_folder_;
   std::optional<std::set<std::string>> named_paths_;
+  std::string last_folder_;
+  std::vector<ancestor> way_down_;  // From "/" to `last_folder_`.
 };
 
 }  // namespace space

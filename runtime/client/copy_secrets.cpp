@@ -28,27 +28,41 @@ bool has_key_name(std::string_view name) {
 }
 
 /// A file that is a key, and not a program or a manual that quotes one.
-bool has_key_contents(std::string_view name, int fd) {
-  std::array<char, max_key_bytes> buffer;
-  const ssize_t count = ::pread(fd, buffer.data(), buffer.size(), 0);
-  const std::string_view text = trim({buffer.data(), count < 0 ? 0 : static_cast<size_t>(count)});
+bool has_key_contents(std::string_view name, std::string_view text) {
   const auto has = [text](std::string_view part) { return text.find(part) != text.npos; };
   if (text.starts_with('{')) return has("\"private_key\"") && has("PRIVATE KEY-----");
   const bool is_pem = name.ends_with(".pem") || text.starts_with("-----BEGIN ");
   return is_pem && (has("PRIVATE KEY-----") || has("PRIVATE KEY BLOCK-----"));
 }
 
+/// Most `.npmrc` files hold only settings, which a build needs.
+bool holds_passwords(std::string_view path, std::string_view text) {
+  if (path.ends_with("/.npmrc"))
+    return text.find("_auth") != text.npos || text.find("_password") != text.npos;
+  return ends_with_any(
+      path, {"/.netrc", "/.git-credentials", "/.pgpass", "/.pypirc", "/.aws/credentials"});
+}
+
+std::optional<std::string_view> kind_of_secret(const std::string& path, int fd) {
+  const std::string name = archive::name_of(path);
+  if (is_env_file(name)) return "a .env file";
+  std::array<char, max_key_bytes> buffer;
+  const ssize_t count = ::pread(fd, buffer.data(), buffer.size(), 0);
+  const std::string_view text = trim({buffer.data(), count < 0 ? 0 : static_cast<size_t>(count)});
+  if (has_key_name(name) || has_key_contents(name, text)) return "a private key";
+  if (holds_passwords(path, text)) return "a file of passwords";
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::string_view> secret_finder::untracked_secret(const archive::tree_entry& file,
                                                                 int fd) {
+  const std::string path = concat('/', file.path);
   // A branch may be called "fix.env", and the repository is broken without it.
-  if (concat('/', file.path).find("/.git/") != std::string::npos) return std::nullopt;
-  const std::string name = lower_case(file.name);
-  const bool is_env = is_env_file(name);
-  const bool is_secret = is_env || has_key_name(name) || has_key_contents(name, fd);
-  if (!is_secret || is_tracked(file)) return std::nullopt;
-  return is_env ? "a .env file" : "a private key";
+  if (path.find("/.git/") != std::string::npos) return std::nullopt;
+  const auto kind = kind_of_secret(lower_case(path), fd);
+  return kind && !is_tracked(file) ? kind : std::nullopt;
 }
 
 // Asked in the file's own folder, so that a submodule or a nested repository answers for itself.

@@ -14,7 +14,7 @@ class secret_finder {
  public:
   explicit secret_finder(std::string root_path) : root_path_(std::move(root_path)) {}
 
-  /// "a .env file" or "a private key", if `file` is one and git does not track it.
+  /// What `file` is, such as "a private key", if it is a secret and git does not track it.
   std::optional<std::string_view> untracked_secret(const archive::tree_entry& file, int fd);
 
  private:

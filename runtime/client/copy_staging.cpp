@@ -1,8 +1,10 @@
 #include "runtime/client/copy_staging.hpp"
 
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 
+#include "runtime/archive/extents.hpp"
 #include "runtime/archive/pack.hpp"
 #include "runtime/archive/unpack.hpp"
 #include "runtime/client/copy_git_guard.hpp"
@@ -16,13 +18,12 @@ using archive::tree_entry;
 
 constexpr uint64_t max_entries = 10'000'000;
 
-bool same_data(int staged_folder, int folder, const std::string& name, uint64_t size) {
-  constexpr int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK;
-  const auto staged = os::open_at(staged_folder, name, flags);
-  const auto existing = os::open_at(folder, name, flags);
-  if (!staged || !existing) return false;
-  const archive::source ours = archive::read_from(staged->get(), size);
-  const archive::source theirs = archive::read_from(existing->get(), size);
+bool same_part(int staged, int existing, archive::extent part) {
+  const auto offset = static_cast<off_t>(part.offset);
+  if (::lseek(staged, offset, SEEK_SET) < 0 || ::lseek(existing, offset, SEEK_SET) < 0)
+    return false;
+  const archive::source ours = archive::read_from(staged, part.size);
+  const archive::source theirs = archive::read_from(existing, part.size);
   for (;;) {
     const auto our_block = ours();
     const auto their_block = theirs();
@@ -31,13 +32,30 @@ bool same_data(int staged_folder, int folder, const std::string& name, uint64_t 
   }
 }
 
+/// Of two files of one size. What is a hole in both is not read.
+bool same_data(const tree_entry& staged, int folder, const struct stat& existing) {
+  constexpr int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK;
+  const auto ours = os::open_at(staged.parent, staged.name, flags);
+  const auto theirs = os::open_at(folder, staged.name, flags);
+  if (!ours || !theirs) return false;
+  std::vector<archive::extent> parts;
+  std::ranges::merge(archive::data_extents(ours->get(), staged.status),
+                     archive::data_extents(theirs->get(), existing), std::back_inserter(parts), {},
+                     &archive::extent::offset, &archive::extent::offset);
+  uint64_t compared = 0;
+  for (const auto& [offset, size] : parts) {
+    const uint64_t start = std::max(compared, offset);
+    compared = std::max(compared, offset + size);
+    if (!same_part(ours->get(), theirs->get(), {start, compared - start})) return false;
+  }
+  return true;
+}
+
 bool is_identical(const tree_entry& staged, int folder, const struct stat& existing) {
   if (staged.status.st_mode != existing.st_mode || staged.status.st_size != existing.st_size) {
     return false;
   }
-  if (S_ISREG(existing.st_mode)) {
-    return same_data(staged.parent, folder, staged.name, existing.st_size);
-  }
+  if (S_ISREG(existing.st_mode)) return same_data(staged, folder, existing);
   if (!S_ISLNK(existing.st_mode)) return true;
   const auto ours = archive::link_target(staged.parent, staged.name);
   const auto theirs = archive::link_target(folder, staged.name);

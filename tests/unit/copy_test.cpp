@@ -146,6 +146,41 @@ TEST_F(copying, out_needs_force_for_what_git_would_run) {
   EXPECT_EQ(text_of("root/.git/hooks/pre-commit"), "forced");
 }
 
+TEST_F(copying, out_needs_force_for_an_include_in_the_home_folder) {
+  git("git init; git config include.path '~/root/mine.ini'");
+  const char* given = std::getenv("HOME");
+  const std::string home = given == nullptr ? "/" : given;
+  ::setenv("HOME", std::string(trim(shell("pwd"))).c_str(), 1);
+  EXPECT_THAT(copy_out({file("mine.ini")}), HasSubstr("--force"));
+  ::setenv("HOME", home.c_str(), 1);
+}
+
+TEST_F(copying, out_judges_each_folder_by_its_own_ancestors) {
+  git("git init --bare a; git init --bare c");
+  EXPECT_EQ(copy_out({file("a/description2"), symlink("ab/link", "x"), file("b/hooks/use.js")}),
+            "ok");
+  EXPECT_THAT(copy_out({file("b/other"), file("c/hooks/deep/er")}), HasSubstr("--force"));
+}
+
+// Reading the holes would take minutes.
+TEST_F(copying, out_compares_the_data_of_both_files_and_no_shared_hole) {
+  const auto copy_again = [] {
+    std::string stream;
+    expect_ok(archive::pack(archive::open_for_packing("holed")->get(), append_to(stream)));
+    const ino_t before = status("root/holed").st_ino;
+    EXPECT_EQ(copy_out(stream, "root/holed"), "ok");
+    return status("root/holed").st_ino == before ? "kept" : "replaced";
+  };
+  const std::string write = "echo x | dd bs=1G seek=5 conv=notrunc status=none of=";
+  shell("echo start > holed; truncate -s 2T holed; cp holed root");
+  EXPECT_STREQ(copy_again(), "kept");
+  shell(write + "root/holed");
+  EXPECT_STREQ(copy_again(), "replaced");
+  shell(write + "holed");
+  EXPECT_STREQ(copy_again(), "replaced");
+  EXPECT_STREQ(copy_again(), "kept");
+}
+
 TEST_F(copying, in_finds_the_secrets_that_git_does_not_track) {
   git("git init; git init sub; mkdir deep venv venv/.env; key='-----BEGIN EC PRIVATE KEY-----';"
       "touch .env .env.local .env.example deep/.env sub/.env sub/id_rsa id_rsa.pub venv/.env/x;"
@@ -154,6 +189,14 @@ TEST_F(copying, in_finds_the_secrets_that_git_does_not_track) {
   EXPECT_EQ(secrets_in_root(), ".env .env.local deploy sub/id_rsa ");
   shell("rm -rf root/.git");
   EXPECT_EQ(secrets_in_root(), ".env .env.local deep/.env deploy fixture.pem sub/id_rsa ");
+}
+
+TEST_F(copying, in_finds_files_of_passwords) {
+  shell(
+      "cd root; mkdir .aws app; touch .netrc .git-credentials .aws/credentials .aws/config;"
+      "touch app/credentials; echo save-exact=true > app/.npmrc;"
+      "echo //registry.example.com/:_authToken=x > .npmrc");
+  EXPECT_EQ(secrets_in_root(), ".aws/credentials .git-credentials .netrc .npmrc ");
 }
 
 TEST_F(copying, in_runs_no_program_that_a_repository_names) {
