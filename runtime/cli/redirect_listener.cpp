@@ -3,9 +3,11 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <deque>
 
+#include "runtime/egress/encodings.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space::cli {
@@ -41,17 +43,9 @@ struct visitor {
 };
 
 std::string form_decoded(std::string_view text) {
-  std::string plain;
-  while (!text.empty()) {
-    uint8_t byte = 0;
-    const bool is_escape =
-        text.size() >= 3 && text[0] == '%' &&
-        std::from_chars(&text[1], text.data() + 3, byte, 16).ptr == text.data() + 3;
-    if (!is_escape) byte = text[0] == '+' ? ' ' : text[0];
-    plain += static_cast<char>(byte);
-    text.remove_prefix(is_escape ? 3 : 1);
-  }
-  return plain;
+  std::string spaced(text);
+  std::ranges::replace(spaced, '+', ' ');
+  return egress::percent_decoded(spaced);
 }
 
 /// What stands before `separator`, and after it.
