@@ -10,6 +10,7 @@
 #include "runtime/os/files.hpp"
 #include "runtime/os/mounts.hpp"
 #include "runtime/os/text.hpp"
+#include "runtime/storage/subvolumes.hpp"
 
 namespace space::launcher {
 namespace {
@@ -161,13 +162,27 @@ std::vector<planned_mount> plan_borrowed_mounts(const std::string& id, const cgr
 
 result<os::unique_fd> make_overlay(const std::string& id, const pb::StartSandbox& request,
                                    int user_namespace, uid_t first_host_id) {
-  return with_layers(user_namespace, first_host_id, [&] {
+  const auto mount = [&] {
     return os::new_mount(
         "overlay",
         storage::pool::overlay_options(staging::layers, id, request.template_digest(),
                                        request.durable()),
         MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME);  // Reading is no change to snapshot.
-  });
+  };
+  const auto volume = SPACE_TRY(
+      os::open_at(AT_FDCWD, concat(staging::pool, "/volumes/", id), O_RDONLY | O_DIRECTORY));
+  // Where the disk limit keeps overlayfs from writing to its work folder, it mounts read-only, and
+  // the session could never make room. To btrfs, the largest limit means none.
+  const uint64_t limit = SPACE_TRY(storage::limit_of(volume.get()));
+  if (limit > 0) SPACE_TRY(storage::limit_subvolume(volume.get(), UINT64_MAX));
+  auto overlay = with_layers(user_namespace, first_host_id, mount);
+  if (!overlay && overlay.error().system_error == EIO) {
+    // After any failed write-back in the pool, no volatile mount works until a sync has seen it.
+    ::syncfs(volume.get());
+    overlay = with_layers(user_namespace, first_host_id, mount);
+  }
+  if (limit > 0) SPACE_TRY(storage::limit_subvolume(volume.get(), limit));
+  return overlay;
 }
 
 result<os::unique_fd> make_comparison(const std::string& snapshot, const pb::ReadFiles& request,

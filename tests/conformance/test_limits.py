@@ -126,6 +126,16 @@ def test_the_disk_limit_stops_a_hog_that_can_then_clean_up(space, neighbour, fol
     eventually(lambda: write(session, 4).status == 0, "the space to come back")
 
 
+@pytest.mark.native
+def test_a_session_that_was_suspended_at_its_disk_limit_can_still_clean_up(space):
+    session = space.create("--disk", "16M")
+    hog = "dd if=/dev/zero of=/file$n bs=4k; sync"
+    assert b"quota" in session.sh(f"for n in 1 2 3; do {hog}; done").err
+    session.do("suspend").text()
+    assert b"quota" in session.sh("dd if=/dev/zero of=/more bs=1M count=24").err
+    session.exec("rm", "/file1").text()
+
+
 def test_the_number_of_sessions_is_limited(space):
     sessions = [space.create() for _ in range(4)]
     space("create").refused("4")
