@@ -1,9 +1,5 @@
-#include <fcntl.h>
-#include <spawn.h>
-
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <thread>
 
 #include "runtime/cli/console.hpp"
@@ -13,6 +9,7 @@
 #include "runtime/cli/subcommands.hpp"
 #include "runtime/cli/values.hpp"
 #include "runtime/client/client.hpp"
+#include "runtime/os/program.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 
@@ -27,26 +24,12 @@ bool has_display() {
 }
 
 /// A failure needs no words: the user has the URL.
-void open_browser(std::string url) {
+void open_browser(const std::string& url) {
   // xdg-open would open a file or start a program just as well.
   if (!has_display() || !(url.starts_with("https://") || url.starts_with("http://"))) return;
-  posix_spawn_file_actions_t files;
-  ::posix_spawn_file_actions_init(&files);
-  for (int fd = 0; fd < 3; ++fd)
-    ::posix_spawn_file_actions_addopen(&files, fd, "/dev/null", O_RDWR, 0);
-  posix_spawnattr_t settings;
-  ::posix_spawnattr_init(&settings);
-  sigset_t ignored_here;
-  ::sigemptyset(&ignored_here);
-  ::sigaddset(&ignored_here, SIGPIPE);
-  ::posix_spawnattr_setsigdefault(&settings, &ignored_here);
-  // In a session of its own, so that Ctrl-C does not close the user's browser.
-  ::posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
-  std::string program = "xdg-open";
-  const std::array<char*, 3> words{program.data(), url.data(), nullptr};
-  ::posix_spawnp(nullptr, program.c_str(), &files, &settings, words.data(), environ);
-  ::posix_spawnattr_destroy(&settings);
-  ::posix_spawn_file_actions_destroy(&files);
+  // Ctrl-C must not close the user's browser.
+  std::ignore =
+      os::start_program({"xdg-open", url}, {.errors = os::nowhere, .has_own_session = true});
 }
 
 result<pb::Secret> log_in_with_code(client& node, pb::Login state) {

@@ -6,8 +6,8 @@
 
 #include "runtime/client/digest.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/os/program.hpp"
 #include "runtime/os/text.hpp"
-#include "runtime/registry/program.hpp"
 
 namespace space::registry {
 namespace {
@@ -26,7 +26,7 @@ result<std::string> choose_builder(const std::optional<std::string>& wanted) {
   std::string broken;
   for (const char* name : builders) {
     // Docker's fails unless its engine answers.
-    const result<int> status = run_program({name, "version"}, {.errors = nowhere});
+    const result<int> status = os::run_program({name, "version"}, {.errors = os::nowhere});
     if (status == 0) return name;
     if (status) broken += concat("; '", name, " version' fails");
   }
@@ -52,7 +52,7 @@ std::string plain_path(const std::string& path) {
 }
 
 result<> run_builder(const word_list& words, int output) {
-  const int status = SPACE_TRY(run_program(words, {.output = output}));
+  const int status = SPACE_TRY(os::run_program(words, {.output = output}));
   if (status == 0) return {};
   return fail(code::INVALID, '\'', words[0], ' ', words[1], "' ended with status ", status);
 }

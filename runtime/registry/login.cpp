@@ -5,10 +5,10 @@
 #include "runtime/client/json_fields.hpp"
 #include "runtime/egress/encodings.hpp"
 #include "runtime/os/files.hpp"
+#include "runtime/os/program.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 #include "runtime/registry/environment.hpp"
-#include "runtime/registry/program.hpp"
 
 namespace space::registry {
 namespace {
@@ -58,7 +58,7 @@ found_login ask_helper(const std::string& helper, const reference& image) {
   const os::unique_fd question =
       SPACE_TRY(file_in_memory(image.registry == docker_hub ? docker_hub_key : image.registry));
   const os::unique_fd output = SPACE_TRY(file_in_memory(""));
-  const int status = SPACE_TRY(run_program({program, "get"}, {question.get(), output.get()}));
+  const int status = SPACE_TRY(os::run_program({program, "get"}, {question.get(), output.get()}));
   SPACE_SYS(::lseek(output.get(), 0, SEEK_SET), "seek");
   const std::string text = SPACE_TRY(os::read_all(output.get(), mebibyte));
   if (status != 0 && text.starts_with("credentials not found")) return std::nullopt;

@@ -1,4 +1,4 @@
-#include "runtime/registry/program.hpp"
+#include "runtime/os/program.hpp"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -8,9 +8,9 @@
 
 #include "runtime/os/text.hpp"
 
-namespace space::registry {
+namespace space::os {
 
-result<int> run_program(std::vector<std::string> words, const standard_fds& fds) {
+result<pid_t> start_program(std::vector<std::string> words, const program_options& options) {
   std::vector<char*> argv;
   argv.reserve(words.size() + 1);
   for (std::string& word : words) argv.push_back(word.data());
@@ -19,7 +19,7 @@ result<int> run_program(std::vector<std::string> words, const standard_fds& fds)
   posix_spawn_file_actions_t files;
   ::posix_spawn_file_actions_init(&files);
   int target = 0;
-  for (const int fd : {fds.input, fds.output, fds.errors}) {
+  for (const int fd : {options.input, options.output, options.errors}) {
     if (fd == nowhere) {
       ::posix_spawn_file_actions_addopen(&files, target++, "/dev/null", O_RDWR, 0);
     } else {
@@ -32,17 +32,23 @@ result<int> run_program(std::vector<std::string> words, const standard_fds& fds)
   ::sigemptyset(&ignored_here);
   ::sigaddset(&ignored_here, SIGPIPE);
   ::posix_spawnattr_setsigdefault(&settings, &ignored_here);
-  ::posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETSIGDEF);
+  ::posix_spawnattr_setflags(
+      &settings, static_cast<short>(POSIX_SPAWN_SETSIGDEF |
+                                    (options.has_own_session ? POSIX_SPAWN_SETSID : 0)));
   pid_t child = 0;
   const int problem = ::posix_spawnp(&child, argv[0], &files, &settings, argv.data(), environ);
   ::posix_spawnattr_destroy(&settings);
   ::posix_spawn_file_actions_destroy(&files);
   if (problem == ENOENT) return fail(code::NOT_FOUND, in_quotes(words[0]), " is not on PATH");
-  if (problem != 0) return failure(os::system_error(problem, "run " + in_quotes(words[0])));
+  if (problem != 0) return failure(system_error(problem, "run " + in_quotes(words[0])));
+  return child;
+}
 
+result<int> run_program(const std::vector<std::string>& words, const program_options& options) {
+  const pid_t child = SPACE_TRY(start_program(words, options));
   int status = 0;
   SPACE_SYS(::waitpid(child, &status, 0), "wait for ", words[0]);
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-}  // namespace space::registry
+}  // namespace space::os
