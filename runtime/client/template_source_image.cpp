@@ -66,6 +66,14 @@ result<image_file> open_described(const image_files& files, const image_descript
               " bytes, which is not its stated size");
 }
 
+/// An index may list other things too, which must not cause an error.
+bool may_lead_to_image(const json& entry) {
+  const std::string type = text_of(field(entry, "mediaType"));
+  return type.empty() || type == "application/vnd.oci.image.index.v1+json" ||
+         type == "application/vnd.oci.image.manifest.v1+json" ||
+         type.starts_with("application/vnd.docker.distribution.manifest.");
+}
+
 /// Gathers the images that could run here.
 class image_finder {
  public:
@@ -92,7 +100,7 @@ class image_finder {
     for (size_t next = 0;; ++next) {
       for (const json& entry : list_of(field(document, "manifests"))) {
         const json& platform = field(entry, "platform");
-        if (!platform.is_null() && !suits(platform)) continue;
+        if (!may_lead_to_image(entry) || (!platform.is_null() && !suits(platform))) continue;
         queue.push_back(SPACE_TRY(open(entry, true)));
         if (queue.size() > max_manifests) return fail(code::LIMIT, "the index is too large");
       }

@@ -203,7 +203,8 @@ TEST_F(templates, an_oci_layout_gives_this_architecture) {
   };
   const std::string index =
       blob(concat(R"({"manifests":[)", entry("s390x"), ',', entry(image_architecture()), "]}"));
-  save("oci/index.json", concat(R"({"manifests":[{)", index, "}]}"));
+  save("oci/index.json", concat(R"({"manifests":[{"mediaType":"application/xml",)", blob("<a/>"),
+                                "},{", index, "}]}"));
   shell("tar -C oci -cf oci.tar .; zstd -q oci.tar");
   for (const char* path : {"oci", "oci.tar", "oci.tar.zst"}) expect_the_image(path);
 
