@@ -9,6 +9,7 @@ import pytest
 import space_client as space
 from harness import git
 from harness.images import file, folder, hardlink, symlink, tar
+from harness.jsonrpc import McpServer
 from space_client._archive_reader import ArchiveReader
 from space_client._unpacking import unpack
 
@@ -41,17 +42,45 @@ def test_a_tree_comes_back_as_it_went(box, tmp_path):
     source = tmp_path / "source"
     (source / "locked" / ("long" * 60)).mkdir(parents=True)
     (source / "locked").chmod(0o500)
-    for name in ["é", os.fsdecode(b"\xff\n"), "empty", ".env"]:
+    for name in ["é", os.fsdecode(b"\xff\n"), "empty", "a.log"]:
         (source / name).write_bytes(os.urandom(0 if name == "empty" else 1_500_001))
     (source / "é").chmod(0o751)
     (source / "same").hardlink_to(source / "é")
     (source / "link").symlink_to("/nowhere")
     os.mkfifo(source / "fifo")
-    box.upload(source, "/deep/down", leave_out="*.env")
-    (source / ".env").unlink()
+    box.upload(source, "/deep/down", leave_out="*.log")
+    (source / "a.log").unlink()
     for _ in range(2):
         box.download("/deep/down", tmp_path / "new/copy")
         assert described(tmp_path / "new/copy") == described(source)
+
+
+def test_every_client_leaves_out_the_same_secrets(node, box, tmp_path, caplog):
+    key = "\n-----BEGIN RSA PRIVATE KEY-----\n"
+    account = f'{{"private_key": "{key}"}}'
+    secrets = {".env": "", "sub/A.ENV": "", ".env.local": "", "id_rsa": "", "sub/a.key": ""}
+    secrets |= {"deploy": key, "a.pem": f"Bag Attributes{key}", "account.json": account}
+    others = {".env.example": "", "manual": f"Such as{key}", "public.pem": "", ".git/a.env": ""}
+    source = tmp_path / "source"
+    (source / "sub").mkdir(parents=True)
+    (source / "sub/tracked.env").touch()
+    git.commit_all(source)
+    for name, text in (secrets | others).items():
+        (source / name).write_text(text)
+    listing = "cd /src; find . -type f | cut -c3- | sort"
+
+    box.upload(source, "/src")
+    sent = box.run(listing).text
+    assert set(sent.split()) >= {"sub/tracked.env", *others}
+    assert not set(sent.split()) & secrets.keys()
+    assert caplog.text.count("that git does not track") == len(secrets)
+    copy = ["--copy", f"{source}:/src"]
+    assert node.space("run", *copy, "--", "sh", "-c", listing).out.decode() == sent
+    assert McpServer(node.space, *copy).text("run", command=listing) == sent
+
+    box.upload(source / ".env", "/src/named")
+    box.upload(source, "/src", with_secrets=True)
+    assert set(box.run(listing).text.split()) == {*sent.split(), *secrets, "named"}
 
 
 def test_single_files(box, tmp_path):

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import socket
 import ssl
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from .errors import DeniedError, InterruptionError, InvalidError, ProtocolError,
 DEFAULT_ADDRESS = "unix:/var/lib/space/space.sock"
 
 _PATIENCE_SECONDS = 15
+_SEPARATOR = re.compile(r",(?=\s*(?:unix:|tls://|,|$))", re.IGNORECASE)  # A path may have commas.
 # A node that has vanished counts as lost after 40 s. Not every system has all of these.
 _TCP_OPTIONS = {
     "TCP_NODELAY": 1,
@@ -54,7 +56,8 @@ class Dialer:
     def __init__(
         self, address: str | None, api_key: str | None, ca_file: str | os.PathLike[str] | None
     ) -> None:
-        listed = [part for part in _setting(address, "SPACE_ADDR").split(",") if part.strip()]
+        parts = _SEPARATOR.split(_setting(address, "SPACE_ADDR"))
+        listed = [part for part in parts if part.strip()]
         self._addresses = [parse_address(part) for part in listed or [DEFAULT_ADDRESS]]
         self._api_key = _setting(api_key, "SPACE_API_KEY").encode()
         self._ca_file = _setting(ca_file, "SPACE_CA_FILE")

@@ -1,6 +1,7 @@
 """One request over as many links as it takes, without I/O. docs/protocol.md describes resuming."""
 
 import logging
+import time
 from collections import deque
 
 from . import pb
@@ -29,6 +30,17 @@ _IDEMPOTENT = {"session_call", "change_state", "keep_session", "change_network"}
 _STREAMED_READS = {"read_snapshot", "read_audit"}
 
 _END_INPUT = pb.Event(end_input=pb.Done())
+
+
+class _Moment:
+    """By two clocks: one stands still while the host sleeps, and the other can be set back."""
+
+    def __init__(self) -> None:
+        self._steady, self._wall = time.monotonic(), time.time()
+
+    def ms_ago(self) -> int:
+        """Above zero, and never too few."""
+        return int(1000 * max(time.monotonic() - self._steady, time.time() - self._wall)) + 1
 
 
 class _RecentInput:
@@ -74,6 +86,7 @@ class Exchange:
         self.has_input_ended = False
 
         self._attempts = 0
+        self._first_sent = _Moment()
         self._output_offset = request.session_call.request.attach.offset
         self._input = _RecentInput()
         self._input_base = 0  # What others had written before we attached.
@@ -86,13 +99,17 @@ class Exchange:
         return self.reply is not None or self.failure is not None
 
     def open(self, link: Multiplexer) -> None:
-        if self._attempts > 0 and self.kind == "session_call":
-            asked = self.request.session_call.request
+        if self._attempts == 0:
+            self._first_sent = _Moment()
+        elif self.kind == "session_call":
+            call = self.request.session_call
+            asked = call.request
             if asked.HasField("attach"):
                 asked.attach.offset = self._output_offset
             elif asked.HasField("exec"):
                 asked.exec.offset = self._output_offset
                 asked.exec.was_started = self.started is not None
+                call.first_sent_ms_ago = 0 if asked.exec.was_started else self._first_sent.ms_ago()
         self.channel = link.open(self.request)
         self._is_resuming = self._attempts > 0
         self._attempts += 1

@@ -2,12 +2,12 @@
 
 import functools
 import os
-import subprocess
 from pathlib import Path
+
+from ._git import ask_git
 
 # `commondir` says where the configuration is, and a rebase's list of steps may hold commands.
 _SETTINGS = ("config", "config.worktree", "hooks", "commondir", "rebase-merge")
-_PATIENCE_SECONDS = 10  # A configuration can include a FIFO.
 
 
 def _folded(name: str) -> str:
@@ -24,33 +24,13 @@ def _may_mean_setting(name: str) -> bool:
     return _folded(name) in _SETTINGS or "~" in name or not name.isascii()
 
 
-def _ask_git(folder: Path, *words: str) -> str:
-    """Nothing if git is missing or fails. The repository's configuration runs no program."""
-    passed_on = ("HOME", "PATH", "SUDO_UID", "XDG_CONFIG_HOME")
-    variables = {name: os.environ[name] for name in passed_on if name in os.environ}
-    variables |= {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
-    try:
-        answer = subprocess.check_output(
-            ["git", "--no-pager", "-c", "core.fsmonitor=", "-C", str(folder), *words],
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=_PATIENCE_SECONDS,
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return os.fsdecode(answer).removesuffix("\n")
-
-
 def _named_by_repository(folder: Path) -> list[Path]:
     """Its hooks and configuration, which core.hooksPath, includes and links may put anywhere."""
-    if not (
-        hooks := _ask_git(folder, "rev-parse", "--path-format=absolute", "--git-path", "hooks")
-    ):
+    if not (hooks := ask_git(folder, "rev-parse", "--path-format=absolute", "--git-path", "hooks")):
         return []
     paths = [Path(hooks), *Path(hooks).glob("*")]
-    top = folder / _ask_git(folder, "rev-parse", "--show-cdup")
-    fields = _ask_git(folder, "config", "--list", "--show-origin", "-z").split("\0")
+    top = folder / ask_git(folder, "rev-parse", "--show-cdup")
+    fields = ask_git(folder, "config", "--list", "--show-origin", "-z").split("\0")
     for origin, setting in zip(fields[::2], fields[1::2], strict=False):
         if origin.startswith("file:"):
             paths.append(file := top / origin.removeprefix("file:"))

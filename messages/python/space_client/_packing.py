@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 
 from ._exchange import log
+from ._secret_finder import SecretFinder
 from .errors import InvalidError
 
 BLOCK_BYTES = 1 << 20
@@ -35,7 +36,7 @@ def pack_bytes(data: bytes, mode: int) -> bytes:
     return b"".join([_encoded(entry), data, _padding(len(data)), _END])
 
 
-def pack(path: str, leave_out: list[str]) -> Iterator[bytes]:
+def pack(path: str, leave_out: list[str], with_secrets: bool) -> Iterator[bytes]:
     """Follows `path` if it is a link, but none beneath it."""
     top = os.open(path, _READING)
     try:
@@ -44,7 +45,7 @@ def pack(path: str, leave_out: list[str]) -> Iterator[bytes]:
             raise InvalidError(f"{path!r} is neither a regular file nor a folder")
         batch: list[bytes] = []
         size = 0
-        for piece in _Packer(path, leave_out).pieces(".", top, status):
+        for piece in _Packer(path, leave_out, with_secrets).pieces(".", top, status):
             batch.append(piece)
             size += len(piece)
             if size >= BLOCK_BYTES:
@@ -56,9 +57,10 @@ def pack(path: str, leave_out: list[str]) -> Iterator[bytes]:
 
 
 class _Packer:
-    def __init__(self, shown_root: str, leave_out: list[str]) -> None:
+    def __init__(self, shown_root: str, leave_out: list[str], with_secrets: bool) -> None:
         self._shown_root = shown_root
         self._leave_out = leave_out
+        self._secrets = None if with_secrets else SecretFinder(shown_root)
         self._first_names: dict[tuple[int, int], str] = {}
 
     def pieces(self, path: str, fd: int, status: os.stat_result) -> Iterator[bytes]:
@@ -84,7 +86,11 @@ class _Packer:
         if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
             fd = os.open(name, _READING | os.O_NOFOLLOW, dir_fd=parent)
             try:
-                yield from self.pieces(path, fd, os.fstat(fd))
+                status = os.fstat(fd)
+                if kind := self._kind_of_secret(path, fd, status):
+                    log.warning("left out %r: %s that git does not track", self._shown(path), kind)
+                else:
+                    yield from self.pieces(path, fd, status)
             finally:
                 os.close(fd)
         elif stat.S_IFMT(status.st_mode) in _KINDS:
@@ -94,6 +100,11 @@ class _Packer:
             yield _encoded(entry)
         else:
             log.warning("left out %r: a socket or a device", self._shown(path))
+
+    def _kind_of_secret(self, path: str, fd: int, status: os.stat_result) -> str | None:
+        if self._secrets and stat.S_ISREG(status.st_mode):
+            return self._secrets.untracked_secret(path, fd)
+        return None
 
     def _describe(self, path: str, status: os.stat_result) -> tarfile.TarInfo:
         entry = tarfile.TarInfo(path)

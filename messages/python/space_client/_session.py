@@ -211,11 +211,17 @@ class AsyncSession:
         with self._transfer(pb.Transfer.DOWNLOAD, path) as transfer:
             return await transfer.receive(read)
 
-    async def upload(self, source: Text, destination: Text, *, leave_out: Names = ()) -> None:
-        """Copies in a file, or a folder's contents less the names or paths that match a pattern."""
+    async def upload(
+        self, source: Text, destination: Text, *, leave_out: Names = (), with_secrets: bool = False
+    ) -> None:
+        """Copies in a file, or a folder's contents less the names or paths that match a pattern.
+
+        A folder's .env files and private keys stay behind, unless git tracks them or
+        `with_secrets` is set.
+        """
         patterns = [os.fsdecode(pattern) for pattern in each_encoded(leave_out)]
         with self._transfer(pb.Transfer.UPLOAD, source, destination, "exact") as transfer:
-            await send_blocks(transfer, pack(os.fsdecode(source), patterns))
+            await send_blocks(transfer, pack(os.fsdecode(source), patterns, with_secrets))
             await transfer.finish_upload()
 
     async def download(self, source: Text, destination: Text, *, force: bool = False) -> None:
