@@ -1,12 +1,12 @@
 #include "runtime/e2b/passes.hpp"
 
-#include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <zlib.h>
 
 #include "runtime/egress/encodings.hpp"
 #include "runtime/node/session_rules.hpp"
 #include "runtime/os/text.hpp"
+#include "runtime/secrets/same_secret.hpp"
 
 namespace space::e2b {
 namespace {
@@ -25,11 +25,6 @@ std::string hint_at(const std::string& tenant) {
   return to_hex({reinterpret_cast<const char*>(&sum), sizeof sum});
 }
 
-bool same_secret(std::string_view first, std::string_view second) {
-  return first.size() == second.size() &&
-         ::CRYPTO_memcmp(first.data(), second.data(), first.size()) == 0;
-}
-
 bool is_signed_with(const signed_link& link, const std::string& token) {
   const std::string text =
       concat(link.claim, ':', token, link.expiry.empty() ? "" : ":", link.expiry);
@@ -37,7 +32,7 @@ bool is_signed_with(const signed_link& link, const std::string& token) {
   ::SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
   const std::string padded =
       egress::to_base64({reinterpret_cast<const char*>(digest.data()), digest.size()});
-  return same_secret(link.signature, "v1_" + padded.substr(0, padded.find('=')));
+  return secrets::is_same_secret(link.signature, "v1_" + padded.substr(0, padded.find('=')));
 }
 
 failure rejected(std::string why) {
@@ -62,7 +57,7 @@ bool passes::looks_like_id(std::string_view text) {
 bool passes::owns(const std::string& tenant, std::string_view sandbox) const {
   return looks_like_id(sandbox) &&
          sandbox.substr(session_id_digits, hint_digits) == hint_at(tenant) &&
-         same_secret(sandbox, sandbox_id(tenant, session_in(sandbox)));
+         secrets::is_same_secret(sandbox, sandbox_id(tenant, session_in(sandbox)));
 }
 
 std::string passes::token(token_kind kind, const std::string& sandbox,
@@ -109,7 +104,7 @@ result<passes::use> passes::check_token(token_kind kind, const std::string& sand
                                         std::string_view shown,
                                         const std::function<void()>& on_removed) {
   const auto fits = [&](const pb::ApiKey& key) {
-    return shown.starts_with(key.id()) && same_secret(shown, token(kind, sandbox, key));
+    return shown.starts_with(key.id()) && secrets::is_same_secret(shown, token(kind, sandbox, key));
   };
   auto found = keys_.check_any(fits, on_removed);
   if (!found) return rejected("the sandbox's token is missing or wrong, or its API key has gone");

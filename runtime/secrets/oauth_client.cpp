@@ -58,6 +58,29 @@ bool succeeded(const answer& given) {
   return given.status / 100 == 2 && field(given.fields, "error").empty();
 }
 
+/// A device's poll counts too, or each would try every way again, and be told to slow down.
+bool accepts_client(const result<answer>& given) {
+  return given && (succeeded(*given) || kind_of(*given) == refusal::kind::pending ||
+                   kind_of(*given) == refusal::kind::slow_down);
+}
+
+/// RFC 6749, 7.1. Providers have many words for a bearer token, so only these are told apart.
+bool needs_proof_of_possession(const form& fields) {
+  const std::string type = lower_case(field(fields, "token_type"));
+  return type == "dpop" || type == "mac" || type == "pop";
+}
+
+result<std::string> access_token_in(const form& fields) {
+  if (!needs_proof_of_possession(fields)) return parse_value(field(fields, "access_token"));
+  return fail(code::UNSUPPORTED, "its token_type is ", field(fields, "token_type"), ", not Bearer");
+}
+
+/// Unlike an endpoint, it may have a fragment.
+bool is_page_url(const std::string& url) {
+  return url.size() <= max_url_bytes && is_visible_ascii(url) &&
+         parse_url(url.substr(0, url.find('#'))).has_value();
+}
+
 /// Some servers quote the token that they refuse.
 void hide(const std::string& secret, form& fields) {
   for (auto& [name, text] : fields) {
@@ -106,7 +129,7 @@ result<answer> oauth_client::post(const std::string& url, form fields) const {
   for (size_t tried = 0;; ++tried) {
     const size_t way = (first + tried) % ways.size();
     result<answer> given = web_.post(url, way == 0 ? with_client : fields, ways[way]);
-    if (given && succeeded(*given)) way_that_worked_ = way;
+    if (accepts_client(given)) way_that_worked_ = way;
     if (!refuses_client(given) || tried + 1 == ways.size()) return given;
   }
 }
@@ -133,12 +156,13 @@ oauth_client::issue oauth_client::ask_for_tokens(const form& fields) const {
   tokens.set_issued_unix_ms(unix_ms_now());
   const reply given = ask(settings.token_url, fields);
   if (!given) return tl::unexpected(given.error());
-  const auto access_token = parse_value(field(*given, "access_token"));
+  const auto access_token = access_token_in(*given);
   if (!access_token) {
     return tl::unexpected(refusal{
         refusal::kind::other,
         {code::PROTOCOL,
-         concat(settings.name, " sent no usable access_token: ", access_token.error().message)}});
+         concat(settings.name, " sent no usable access_token: ", access_token.error().message)},
+        field(*given, "refresh_token")});
   }
   tokens.set_access_token(*access_token);
   tokens.set_refresh_token(field(*given, "refresh_token"));
@@ -185,7 +209,7 @@ result<oauth_client::device_request> oauth_client::begin_device(
   if (request.interval_ms == 0) request.interval_ms = default_interval_ms;
   // The last is Google's.
   for (const char* name : {"verification_uri_complete", "verification_uri", "verification_url"}) {
-    if (request.url.empty() && parse_url(field(*given, name))) request.url = field(*given, name);
+    if (request.url.empty() && is_page_url(field(*given, name))) request.url = field(*given, name);
   }
   if (request.device_code.empty() || request.url.empty() || request.user_code.empty() ||
       request.user_code.size() > max_user_code_bytes) {

@@ -16,6 +16,7 @@ class oauth_client {
   struct refusal {
     enum class kind { pending, slow_down, grant_is_over, outage, other } is = kind::other;
     error cause;
+    std::string refresh_token;  // It came all the same, and has replaced the one that was sent.
   };
   using issue = tl::expected<pb::Tokens, refusal>;
 

@@ -1,10 +1,9 @@
 #include "runtime/secrets/pending_logins.hpp"
 
-#include <openssl/crypto.h>
-
 #include <algorithm>
 
 #include "runtime/os/text.hpp"
+#include "runtime/secrets/same_secret.hpp"
 
 namespace space::secrets {
 namespace {
@@ -15,11 +14,6 @@ constexpr int64_t min_interval_ms = 200;
 constexpr int64_t max_outage_interval_ms = 60'000;
 constexpr int64_t slow_down_ms = 5000;  // RFC 8628, 3.5.
 constexpr size_t max_query_bytes = 16 << 10;
-
-bool is_same(const std::string& given, const std::string& expected) {
-  return given.size() == expected.size() &&
-         ::CRYPTO_memcmp(given.data(), expected.data(), given.size()) == 0;
-}
 
 std::string host_in(const std::string& url) { return parse_url(url).value_or(web_place()).host; }
 
@@ -76,7 +70,7 @@ result<pending_logins::progress> pending_logins::advance(const std::string& tena
     return progress{found->shown};
   }
   // Any web page can send a browser to the client's port, so a stray visit ends nothing.
-  if (!found->by_device && !is_same(field(*redirect, "state"), found->by_code.state))
+  if (!found->by_device && !is_same_secret(field(*redirect, "state"), found->by_code.state))
     return fail(code::INVALID, "the redirect's state is not that of this login");
   login taken = std::move(*found);
   logins_.erase(found);

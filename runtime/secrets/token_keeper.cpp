@@ -153,12 +153,14 @@ result<> token_keeper::renew(const std::string& tenant, const std::string& name,
     cause = issued.error().cause;
   }
   const bool is_over = !issued && issued.error().is == refusal::kind::grant_is_over;
+  const bool has_rotated = !issued && !issued.error().refresh_token.empty();
   const auto note = [&](pb::SecretRecord& now) {
     (is_over ? end_grant : note_failure)(*now.mutable_grant(), cause);
     // The provider may have spent the old refresh token, so the new one waits here for the store.
     if (issued) *now.mutable_grant()->mutable_unsaved() = *issued;
+    if (has_rotated) now.mutable_grant()->set_refresh_token(issued.error().refresh_token);
   };
-  if ((is_over && update(keep::durably, note)) || update(keep::in_memory, note)) {
+  if (((is_over || has_rotated) && update(keep::durably, note)) || update(keep::in_memory, note)) {
     ++(is_over ? ended_ : failed_);
     log::warning("a token was not refreshed",
                  {{"tenant", tenant}, {"secret", name}, {"cause", cause.message}});

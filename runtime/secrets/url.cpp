@@ -11,8 +11,6 @@
 namespace space::secrets {
 namespace {
 
-constexpr size_t max_url_bytes = 2048;
-
 std::string part_of(CURLU* url, CURLUPart which) {
   char* text = nullptr;
   if (::curl_url_get(url, which, &text, 0) != CURLUE_OK) return "";

@@ -7,6 +7,8 @@
 
 namespace space::secrets {
 
+constexpr size_t max_url_bytes = 2048;
+
 using form = std::map<std::string, std::string>;
 
 std::string encode_form(const form& fields);

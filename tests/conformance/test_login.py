@@ -267,6 +267,12 @@ def test_polls_keep_the_pace_that_the_provider_sets(call, provider):
     assert len(provider.asked) == 2
 
 
+def test_a_devices_page_may_have_a_fragment(call, provider, monkeypatch):
+    page = "https://login.test/start/#/device"
+    monkeypatch.setattr(oauth.DeviceEndpoint, "get_verification_uri", lambda _: page)
+    assert begin(call, redirect_uri="").url.endswith(b"#/device")
+
+
 def test_a_token_may_come_as_a_form_and_never_expire(space, provider, api):
     provider.answers_with_forms, provider.lifetime = True, None
     client, url = start_login(space, "corp", "--device")
@@ -337,6 +343,15 @@ def test_an_outage_is_waited_out(space, provider, api):
     assert problem(space) == ""
 
 
+def test_a_rotated_token_is_kept_from_an_answer_that_is_refused(space, provider, api):
+    session = stale_session(space, provider)
+    provider.tokens[0].refresh_token = "the-next-one"
+    provider.fault = ({"access_token": "", "refresh_token": "the-next-one"}, 200)
+    assert session.sh(CALL).status != 0
+    provider.fault = None
+    eventually(lambda: session.sh(CALL).status == 0, "the next attempt")
+
+
 def test_a_revoked_login_asks_for_a_new_one(node, space, provider, api):
     session = stale_session(space, provider)
     provider.tokens[0].revoked = True
@@ -381,8 +396,9 @@ def test_a_change_during_a_refresh_wins(space, provider, api, change):
         (('{"a":' * 40_000, 200), b"no usable access_token"),
         (({"access_token": "a\r\nInjected: 1"}, 200), b"control character"),
         (({"error": "\x1b[2J"}, 400), b"\\x1b[2J"),
+        (({"access_token": "bound-to-a-key", "token_type": "DPoP"}, 200), b"not Bearer"),
     ],
-    ids=["redirect", "large", "deep", "line break", "escape"],
+    ids=["redirect", "large", "deep", "line break", "escape", "type"],
 )
 def test_a_bad_answer_is_refused(call, provider, fault, words):
     login = begin(call)
