@@ -1,5 +1,6 @@
 #include "guest/file_operations.hpp"
 
+#include <poll.h>
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -110,13 +111,42 @@ result<> set_attributes(int file, const std::string& prefix, std::span<const std
   return wanted == had ? result<>() : archive::replace_xattrs(file, wanted);
 }
 
+/// The input ends as well when its client has gone, but then nobody reads our output.
+result<> receive_whole(int file, const std::string& path) {
+  SPACE_TRY(copy_to_end(STDIN_FILENO, file, path));
+  pollfd output{STDOUT_FILENO};
+  if (::poll(&output, 1, 0) == 0) return {};
+  return fail(code::INTERRUPTED, path, ": the upload was cut short");
+}
+
+result<os::unique_fd> write_new_file(const std::string& path, const account& owner) {
+  os::unique_fd file = SPACE_TRY(open_plain_file(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
+  SPACE_SYS(::fchown(file.get(), owner.uid, owner.gid), "give ", path, " to its owner");
+  const result<> received = receive_whole(file.get(), path);
+  if (received) return file;
+  std::error_code ignored;
+  std::filesystem::remove(std::filesystem::canonical(path, ignored), ignored);
+  return failure(received.error());
+}
+
+/// In place, as its links and watchers expect, but only once all has arrived.
+result<os::unique_fd> overwrite_file(const std::string& path) {
+  // Not beside it, where a watcher would see. An overlay has O_TMPFILE only from Linux 6.10.
+  std::string name = "/.space-XXXXXX";
+  const os::unique_fd draft = SPACE_FD(::mkostemp(name.data(), O_CLOEXEC), "write ", path);
+  ::unlink(name.c_str());
+  SPACE_TRY(receive_whole(draft.get(), path));
+  SPACE_SYS(::lseek(draft.get(), 0, SEEK_SET), "write ", path);
+  os::unique_fd file = SPACE_TRY(open_plain_file(path, O_WRONLY | O_TRUNC));
+  SPACE_TRY(copy_to_end(draft.get(), file.get(), path));
+  return file;
+}
+
 result<> write_entry(const std::string& path, const std::string& prefix,
                      std::span<const std::string> attributes, const account& owner) {
   SPACE_TRY(make_folders(folder_above(path), owner));
   const bool is_new = ::access(path.c_str(), F_OK) != 0;
-  const os::unique_fd file = SPACE_TRY(open_plain_file(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
-  if (is_new) SPACE_SYS(::fchown(file.get(), owner.uid, owner.gid), "give ", path, " to its owner");
-  SPACE_TRY(copy_to_end(STDIN_FILENO, file.get(), path));
+  const os::unique_fd file = SPACE_TRY(is_new ? write_new_file(path, owner) : overwrite_file(path));
   SPACE_TRY(set_attributes(file.get(), prefix, attributes));
   return report_entry(path);
 }

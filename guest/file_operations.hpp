@@ -15,8 +15,8 @@ namespace space::guest {
 ///     move PATH DESTINATION
 ///     remove PATH                        with all beneath it; it need not exist
 ///     read PATH                          to stdout
-///     write PATH PREFIX [NAME=VALUE...]  from stdin, in place; these replace the extended
-///                                        attributes whose names start with PREFIX
+///     write PATH PREFIX [NAME=VALUE...]  from stdin, if all of that arrives; these replace the
+///                                        extended attributes whose names start with PREFIX
 ///     watch PATH flat|deep names|entries [WATCHER]
 ///     events WATCHER                     since the last time
 ///     unwatch WATCHER

@@ -82,7 +82,8 @@ result<> node_channel::open(uint32_t id, pb::GuestRequest request) {
 }
 
 result<> node_channel::exec(uint32_t id, pb::Exec request) {
-  const bool detach = request.detach();
+  const bool awaits_pid = request.awaits_pid();
+  const bool streams = awaits_pid || !request.detach();
   const uint64_t offset = request.offset();
   std::shared_ptr<process> command = processes_.find_token(request.token());
   if (!command) {
@@ -92,13 +93,13 @@ result<> node_channel::exec(uint32_t id, pb::Exec request) {
     if (request.argv().empty() && !request.has_transfer()) return fail(code::INVALID, "no command");
     command = SPACE_TRY(processes_.start(std::move(request)));
   }
-  if (!detach) return attach(id, std::move(command), purpose::control, offset);
+  if (streams) return attach(id, std::move(command), purpose::control, offset, awaits_pid);
   streams_[id] = {std::move(command), purpose::await_start};
   return {};
 }
 
 result<> node_channel::attach(uint32_t id, std::shared_ptr<process> command, purpose wants,
-                              uint64_t offset) {
+                              uint64_t offset, bool awaits_pid) {
   const uint64_t end = command->io.log.end();
   if (offset > end) {
     return fail(code::INVALID, "offset ", offset, " is past the end of the log, which is ", end);
@@ -115,13 +116,19 @@ result<> node_channel::attach(uint32_t id, std::shared_ptr<process> command, pur
     }
     if (!command->is_over() || command->is_held()) command->hold_at(offset);
   }
-  pb::Event event;
-  event.mutable_started()->set_process(command->info().id());
-  event.mutable_started()->set_input_offset(command->io.input_offset());
-  event.mutable_started()->set_terminal(command->io.is_terminal());
-  link_->send(event_frame(id, event));
-  streams_[id] = {std::move(command), wants, offset, end, wants == purpose::control};
+  if (!awaits_pid) send_started(id, *command);
+  streams_[id] = {std::move(command), wants, offset, end, wants == purpose::control, awaits_pid};
   return {};
+}
+
+void node_channel::send_started(uint32_t id, const process& command) {
+  pb::Event event;
+  pb::Started& started = *event.mutable_started();
+  started.set_process(command.info().id());
+  started.set_input_offset(command.io.input_offset());
+  started.set_terminal(command.io.is_terminal());
+  if (command.info().exit().message().empty()) started.set_pid(command.info().pid());
+  link_->send(event_frame(id, event));
 }
 
 result<> node_channel::kill(uint32_t id, const pb::Kill& request) {
@@ -176,6 +183,8 @@ std::optional<pb::Reply> node_channel::send_news(uint32_t id, stream& target) {
     if (started.exit().message().empty()) started.clear_exit();  // It ran, however briefly.
     return reply;
   }
+  if (target.awaits_pid && !command.has_started()) return std::nullopt;
+  if (std::exchange(target.awaits_pid, false)) send_started(id, command);
 
   const output_log& log = command.io.log;
   uint64_t until = has_ended ? std::max(command.final_offset(), target.until) : log.end();

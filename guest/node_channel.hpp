@@ -30,12 +30,15 @@ class node_channel {
     uint64_t offset = 0;
     uint64_t until = 0;        // For `logs`.
     bool gives_input = false;  // It has, or once had, control.
+    bool awaits_pid = false;   // Its Started has not been sent.
   };
 
   void receive();
   result<> open(uint32_t id, pb::GuestRequest request);
   result<> exec(uint32_t id, pb::Exec request);
-  result<> attach(uint32_t id, std::shared_ptr<process> command, purpose wants, uint64_t offset);
+  result<> attach(uint32_t id, std::shared_ptr<process> command, purpose wants, uint64_t offset,
+                  bool awaits_pid = false);
+  void send_started(uint32_t id, const process& command);
   result<> kill(uint32_t id, const pb::Kill& request);
   void deliver(const stream& target, frame arrived);
   void offer_connections() { network_.offer_connections(*link_, offers_); }

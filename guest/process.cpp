@@ -92,8 +92,7 @@ void process::on_report(const shepherd_report& report) {
   switch (report.what) {
     case forked:
       info_.set_pid(report.pid);
-      // Only a detached command is reported as running.
-      if (!request_ || !request_->detach()) has_started_ = true;
+      if (!request_ || !is_reported_as_running(*request_)) has_started_ = true;
       request_.reset();
       io.release_child_ends();
       for (const int signal : std::exchange(early_signals_, {})) signal_group(signal);

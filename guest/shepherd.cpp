@@ -56,7 +56,7 @@ result<pid_t> start_next_command() {
                           [] { report(kind::forked, ::getpid()); });
   if (!pid) {
     report(kind::ended, 0, pid.error().SerializeAsString());
-  } else if (request.detach()) {
+  } else if (is_reported_as_running(request)) {
     report(kind::running);
   }
   return pid.value_or(0);

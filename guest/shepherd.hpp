@@ -15,7 +15,7 @@ namespace space::guest {
 struct shepherd_report {
   enum class kind : char {
     forked,   // `pid` is about to exec
-    running,  // it has; sent only for a detached command
+    running,  // it has; sent only if `is_reported_as_running`
     ended,    // `exit` says how
     idle,     // no descendant is left
     gone,     // the workload killed the shepherd; the guest inherits its children
@@ -48,5 +48,10 @@ class shepherd {
 
 /// From the si_code and si_status of waitid.
 pb::Exit exit_of_child(int how, int status);
+
+/// Only where somebody waits to hear whether its program could start.
+inline bool is_reported_as_running(const pb::Exec& request) {
+  return request.detach() || request.awaits_pid();
+}
 
 }  // namespace space::guest

@@ -30,6 +30,18 @@ bool can_repeat(const pb::Request& request) {
          !request.take_snapshot().token().empty() || !request.rollback().token().empty();
 }
 
+/// By two clocks: the steady one stands still while the host sleeps, and the other can be set back.
+struct past_moment {
+  clock::time_point steady = clock::now();
+  int64_t unix_ms = unix_ms_now();
+
+  /// Above zero, and never too few.
+  uint64_t ms_ago() const {
+    const auto awake = std::chrono::floor<std::chrono::milliseconds>(clock::now() - steady);
+    return std::max<int64_t>(awake.count(), unix_ms_now() - unix_ms) + 1;
+  }
+};
+
 /// Input that the guest may not have received yet.
 class recent_input {
  public:
@@ -88,6 +100,7 @@ struct command::state {
   clock::time_point retry_at;
   bool told_of_wait = false;
   int times_sent = 0;
+  past_moment first_sent;
 
   ~state() { leave_stream(); }
 
@@ -100,7 +113,10 @@ struct command::state {
     if (request.has_session_call()) {
       pb::SessionCall& call = *request.mutable_session_call();
       call.set_hold(node->held_sessions.contains(call.session()));
+      const bool may_have_run = times_sent > 0 && call.request().has_exec() && !started;
+      call.set_first_sent_ms_ago(may_have_run ? first_sent.ms_ago() : 0);
     }
+    if (times_sent == 0) first_sent = {};
     stream = SPACE_TRY(current->wire.open(request));
     ++times_sent;
     link = std::move(current);
@@ -258,9 +274,7 @@ result<bool> command::write(std::string_view data) {
       SPACE_TRY(wait());
     }
     if (reply()) return false;
-    const std::string_view piece = data.substr(0, max_data_bytes);
-    queue_input(bytes::copy_of(piece));
-    data.remove_prefix(piece.size());
+    offer_input(data);
   }
   return true;
 }
@@ -315,6 +329,14 @@ void command::queue_input(bytes data) {
   if (!state_->link || state_->resuming) return;
   state_->link->wire.send(data_frame(state_->stream, channel::input, std::move(data)));
   state_->link->wire.flush();
+}
+
+void command::offer_input(std::string_view& data) {
+  while (!data.empty() && has_input_room()) {
+    const std::string_view piece = data.substr(0, max_data_bytes);
+    queue_input(bytes::copy_of(piece));
+    data.remove_prefix(piece.size());
+  }
 }
 
 void command::end_input() {

@@ -73,6 +73,9 @@ class command {
 
   /// Queues at most `max_data_bytes`. Call only while there is room.
   void queue_input(bytes data);
+
+  /// Queues as much of the start of `data` as there is room for, and takes that off it.
+  void offer_input(std::string_view& data);
   void end_input();
 
   /// Queues a signal, a resize or `close_output`.

@@ -6,10 +6,20 @@
 
 namespace space::e2b {
 
-std::string as_chunk(std::string_view piece) {
+namespace {
+
+void append_chunk(std::string& text, std::string_view piece) {
   std::array<char, 2 * sizeof(size_t)> digits{};
   char* const end = std::to_chars(digits.begin(), digits.end(), piece.size(), 16).ptr;
-  return concat(std::string_view(digits.data(), end), "\r\n", piece, "\r\n");
+  text.append(digits.data(), end).append("\r\n").append(piece).append("\r\n");
+}
+
+}  // namespace
+
+std::string as_chunk(std::string_view piece) {
+  std::string chunk;
+  append_chunk(chunk, piece);
+  return chunk;
 }
 
 result<> exchange::read_head() {
@@ -77,13 +87,16 @@ void exchange::begin(int status, std::string_view headers, bool is_delimited) {
 
 void exchange::write(std::string_view piece) {
   if (piece.empty() || method() == "HEAD") return;
-  unsent_ += is_chunked_ ? as_chunk(piece) : std::string(piece);
+  if (is_chunked_) return append_chunk(unsent_, piece);
+  unsent_ += piece;
 }
 
 result<> exchange::flush() {
   if (unsent_.empty()) return {};
   last_sent_ = std::chrono::steady_clock::now();
-  return client.send(std::exchange(unsent_, {}));
+  result<> sent = client.send(unsent_);
+  unsent_.clear();  // Its memory serves the next piece.
+  return sent;
 }
 
 result<> exchange::end() {

@@ -30,7 +30,7 @@ result<> file_job::write(std::string_view data) {
   for (;;) {
     if (!SPACE_TRY(collect())) return fail(code::INTERNAL, "the sandbox stopped taking the file");
     contents.clear();
-    node_link::offer_input(running, data);
+    running.offer_input(data);
     if (data.empty()) return {};
     SPACE_TRY(node_.wait({&running}));
   }

@@ -7,9 +7,16 @@
 namespace space::e2b {
 namespace {
 
+constexpr uint64_t label_version = 1;
+
 const pb::Label* find_own_label(const pb::Session& session) {
   const auto found = std::ranges::find(session.labels(), own_label, &pb::Label::key);
   return found == session.labels().end() ? nullptr : &*found;
+}
+
+secrets::form kept_in_label(const pb::Session& session) {
+  const pb::Label* label = find_own_label(session);
+  return secrets::decode_form(label == nullptr ? "" : label->value()).value_or(secrets::form());
 }
 
 result<> keep_for(node_link& node, const std::string& session, int64_t milliseconds) {
@@ -40,16 +47,14 @@ bool has_timed_out(const pb::Session& session) {
 }  // namespace
 
 sandbox_options sandbox_options::of(const pb::Session& session) {
-  const pb::Label* label = find_own_label(session);
-  if (label == nullptr) return {};
-  const secrets::form kept = secrets::decode_form(label->value()).value_or(secrets::form());
+  const secrets::form kept = kept_in_label(session);
   const std::string host = secrets::field(kept, "host");
   return {to_number(secrets::field(kept, "resume")).value_or(0), kept.contains("reboot"),
           kept.contains("private"), secrets::is_visible_ascii(host) ? host : ""};
 }
 
 pb::Label sandbox_options::label() const {
-  secrets::form kept{{"version", "1"}};
+  secrets::form kept{{"version", concat(label_version)}};
   if (resumes_for_seconds > 0) kept["resume"] = concat(resumes_for_seconds);
   if (forgets_memory) kept["reboot"] = "1";
   if (has_private_ports) kept["private"] = "1";
@@ -72,7 +77,12 @@ bool is_paused(const pb::Session& session) {
 result<pb::Session> inspect(node_link& node, const std::string& session) {
   pb::Request request;
   request.mutable_inspect_session()->set_session(session);
-  return SPACE_TRY(node.call(std::move(request))).session();
+  request.mutable_inspect_session()->set_without_usage(true);
+  pb::Session found = SPACE_TRY(node.call(std::move(request))).session();
+  // An option that we do not know may be one that keeps strangers out.
+  if (to_number(secrets::field(kept_in_label(found), "version")).value_or(0) > label_version)
+    return fail(code::UNSUPPORTED, "the sandbox was made by a newer version of SPACE");
+  return found;
 }
 
 result<> set_timeout(node_link& node, const std::string& session, uint64_t seconds) {

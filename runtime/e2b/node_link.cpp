@@ -44,7 +44,7 @@ result<command> node_link::open(const std::string& session, pb::GuestRequest req
 }
 
 result<command> node_link::exec(const std::string& session, pb::Exec request) {
-  if (request.token().empty()) request.set_token(random_hex(24));
+  request.set_token(random_hex(24));
   pb::GuestRequest outer;
   *outer.mutable_exec() = std::move(request);
   return open(session, std::move(outer));
@@ -60,14 +60,6 @@ result<> node_link::wait(std::initializer_list<command*> running, short events, 
   }));
   for (command* each : running) SPACE_TRY(each->advance());
   return {};
-}
-
-void node_link::offer_input(command& running, std::string_view& data) {
-  while (!data.empty() && running.has_input_room()) {
-    const std::string_view piece = data.substr(0, max_data_bytes);
-    running.queue_input(bytes::copy_of(piece));
-    data.remove_prefix(piece.size());
-  }
 }
 
 }  // namespace space::e2b

@@ -26,9 +26,6 @@ class node_link {
   result<> wait(std::initializer_list<command*> running, short events = POLLRDHUP,
                 int timeout_ms = -1);
 
-  /// Queues the start of `data` if there is room, and takes that off it.
-  static void offer_input(command& running, std::string_view& data);
-
  private:
   std::string tenant_;
   bool may_share_kernel_;

@@ -76,7 +76,7 @@ class port_call {
   /// True if it could pass on more than the client has sent.
   result<bool> pass_input() {
     for (;;) {
-      node_link::offer_input(relay_, unsent_);
+      relay_.offer_input(unsent_);
       if (!unsent_.empty() || (!is_tunnel_ && !http_.has_body_left())) return false;
       if (!is_tunnel_) {
         inward_ = framed(SPACE_TRY(http_.body_now()));

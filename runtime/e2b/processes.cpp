@@ -89,11 +89,10 @@ json end_event(const pb::Exit& exit) {
   return message;
 }
 
-result<> relay_events(sandbox_context& at, command& running, const pb::Process& process) {
-  send_message(at.http,
-               concat(R"({"event":{"start":{"pid":)", static_cast<uint32_t>(process.pid()), "}}}"));
-  const char* output_name = process.terminal() ? "pty" : "stdout";
-  const char* errors_name = process.terminal() ? "pty" : "stderr";
+result<> relay_events(sandbox_context& at, command& running, int32_t pid, bool has_terminal) {
+  send_message(at.http, concat(R"({"event":{"start":{"pid":)", static_cast<uint32_t>(pid), "}}}"));
+  const char* output_name = has_terminal ? "pty" : "stdout";
+  const char* errors_name = has_terminal ? "pty" : "stderr";
   running.on_notice([&http = at.http, errors_name](const std::string& text) {
     send_message(http, data_event(errors_name, concat("space: ", printable(text), '\n')));
   });
@@ -141,35 +140,25 @@ result<pb::Exec> plan_command(const sandbox_context& at, const fields& asked) {
     request.set_timeout_ms(*milliseconds);
   }
   request.set_no_input(!takes_input);
+  request.set_detach(takes_input);  // So that its input stays open when this client has gone.
   request.set_tag(SPACE_TRY(tag_for(asked, process, takes_input)));
-  request.set_token(random_hex(24));
+  request.set_awaits_pid(true);
   return request;
 }
 
-// The request goes twice with one token, since only a detached one is told the pid, and only
-// another gets the output. The first starts the command. It is the detached one for a command whose
-// input must stay open when its client has gone.
 result<> start_process(sandbox_context& at, const fields& asked, body_reader& /*rest*/) {
-  pb::Exec request = SPACE_TRY(plan_command(at, asked));
-  const bool takes_input = !request.no_input();
-  request.set_detach(takes_input);
-  command first = SPACE_TRY(at.node.exec(at.session.id(), request));
-  while (!first.started() && !first.reply()) SPACE_TRY(at.node.wait({&first}));
-  request.set_detach(!takes_input);
-  request.set_was_started(true);
-  command second = SPACE_TRY(at.node.exec(at.session.id(), std::move(request)));
-
-  const command& detached = takes_input ? first : second;
-  while (!detached.reply()) SPACE_TRY(at.node.wait({&first, &second}));
-  const pb::Process& process = detached.reply()->process();
-  if (!process.exit().message().empty()) return fail(code::INVALID, process.exit().message());
-  return relay_events(at, takes_input ? second : first, process);
+  command running = SPACE_TRY(at.node.exec(at.session.id(), SPACE_TRY(plan_command(at, asked))));
+  const auto so_far = [&running] { return running.started().value_or(pb::Started()); };
+  while (so_far().pid() == 0 && !running.reply()) SPACE_TRY(at.node.wait({&running}));
+  if (running.reply() && !running.reply()->exit().message().empty())
+    return fail(code::INVALID, running.reply()->exit().message());
+  return relay_events(at, running, so_far().pid(), so_far().terminal());
 }
 
 result<> join_process(sandbox_context& at, const fields& asked, body_reader& /*rest*/) {
   const pb::Process process = SPACE_TRY(chosen_process(at, asked));
   command control = SPACE_TRY(take_control(at, process));
-  return relay_events(at, control, process);
+  return relay_events(at, control, process.pid(), process.terminal());
 }
 
 result<> list_processes(sandbox_context& at, const fields& /*asked*/, body_reader& /*rest*/) {
@@ -216,7 +205,7 @@ result<> give_input(sandbox_context& at, command& control, const fields& message
   for (std::string_view rest = *data;;) {
     while (control.take_output()) {
     }
-    node_link::offer_input(control, rest);
+    control.offer_input(rest);
     if (rest.empty()) return {};
     if (control.reply()) return fail(code::NOT_FOUND, "the command has ended");
     SPACE_TRY(at.node.wait({&control}));

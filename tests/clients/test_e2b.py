@@ -242,7 +242,7 @@ def test_a_commands_output_and_status(sandbox):
     assert output(sandbox, "seq 1000000") == "".join(f"{n}\n" for n in range(1, 1_000_001))
     for wrong in [{"cwd": "/missing"}, {"user": "missing"}, {"shell": ["/missing"]}]:
         with pytest.raises(e2b.InvalidArgumentException, match="missing"):
-            sandbox.commands.run("true", **wrong)
+            sandbox.commands.run("true", background=True, **wrong)
 
 
 def test_background_commands(sandbox):
@@ -276,6 +276,15 @@ def test_input_arrives_whole_and_in_order(sandbox):
     command.close_stdin()
     command.wait()
     assert sandbox.files.read("/input", format="bytes") == b"".join(pieces)
+
+
+def test_input_stays_open_when_its_client_has_gone(sandbox):
+    command = sandbox.commands.run("cat", background=True, stdin=True)
+    command.disconnect()
+    joined = sandbox.commands.connect(command.pid)
+    sandbox.commands.send_stdin(command.pid, "heard")
+    sandbox.commands.close_stdin(command.pid)
+    assert joined.wait().stdout == "heard"
 
 
 def test_a_slow_reader_misses_nothing_after_input(sandbox):

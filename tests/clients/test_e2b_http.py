@@ -11,7 +11,10 @@ import struct
 
 import pytest
 
+from e2b_fixtures import LISTEN
+from harness.remote import port_of
 from harness.waiting import PATIENCE, eventually
+from space_client import Client
 
 JSON = {"Content-Type": "application/json"}
 STREAM = {"Content-Type": "application/connect+json"}
@@ -227,6 +230,34 @@ def test_a_form_may_be_cut_anywhere(tenant):
     kind = {"Content-Type": 'multipart/form-data; boundary="ab"'}
     assert box.request("POST", "/files", (bytes([each]) for each in form), kind).status == 200
     assert {path: box.request("GET", f"/files?path={path}").body for path in texts} == texts
+
+
+@pytest.mark.parametrize("path", ["/old", "/new"])
+def test_a_broken_upload_changes_nothing(tenant, path):
+    def is_being_written():
+        _, response = box.start("sh", "-c", "grep -qa 'files.[w]rite' /proc/[0-9]*/cmdline")
+        return b"exit status 0" in response.read()
+
+    box = Box(tenant)
+    box.request("POST", "/files?path=/old", b"kept", BYTES)
+    with contextlib.closing(tenant.connection()) as connection:
+        headers = box.headers | BYTES | {"Content-Length": "1000"}
+        connection.request("POST", f"/files?path={path}", b"a part", headers)
+        eventually(is_being_written, "the upload to begin")
+    eventually(lambda: not is_being_written(), "the upload to end")
+    assert box.request("GET", "/files?path=/old").body == b"kept"
+    assert box.request("GET", "/files?path=/new").status == 404
+
+
+def test_a_sandbox_of_a_newer_version_is_refused(start_node, new_tenant):
+    node = start_node({**LISTEN, "remote.listen": "127.0.0.1:0"})
+    tenant = new_tenant(node=node)
+    address, authority = f"tls://127.0.0.1:{port_of(node)}", node.state / "remote-ca.pem"
+    client = Client(address, api_key=tenant.key, ca_file=authority)
+    with client, client.create(labels={"space.e2b": "version=2"}):
+        (listed,) = tenant.api("GET", "/v2/sandboxes").json()
+        refusal = tenant.api("GET", f"/sandboxes/{listed['sandboxID']}")
+    assert (refusal.status, b"newer version" in refusal.body) == (501, True)
 
 
 def test_strangers_who_stall_shut_out_no_one(tenant):

@@ -344,3 +344,20 @@ def test_requests_are_repeated_on_the_next_node(tmp_path):
     assert creations[0].node == b"b"
     assert len(creations[0].token) == 24
     assert creations[0].token != creations[3].token
+
+
+@pytest.mark.parametrize("language", ["Python", "C++"])
+def test_a_command_that_had_no_answer_is_repeated_with_its_age(node, tmp_path, language):
+    interrupted = pb.Reply(error=pb.Error(code=pb.Error.INTERRUPTED))
+    scripted = ScriptedNode(tmp_path / "a,b", [None, interrupted, pb.Reply(exit=pb.Exit())])
+    address = f"unix:{tmp_path}/a,b"
+    if language == "Python":
+        scripted.replies.insert(0, pb.Reply(session=pb.Session(id="abc")))
+        with Client(address) as client:
+            client.session("abc").run("true", check=True)
+    else:
+        argv = [node.bin / "space", "exec", "abc", "--", "true"]
+        subprocess.run(argv, env={"SPACE_ADDR": address}, stdin=subprocess.DEVNULL, check=True)
+    first, second, third = (each.session_call for each in scripted.requests[-3:])
+    assert first.request.exec.token == third.request.exec.token != b""
+    assert 0 == first.first_sent_ms_ago < second.first_sent_ms_ago < third.first_sent_ms_ago
