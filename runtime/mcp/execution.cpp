@@ -30,11 +30,7 @@ result<> follow(const tool_call& call, command& running, const output_sink& sink
     }
     if (running.reply() || others[1].revents != 0) return {};
     if (others[0].revents != 0) return fail(code::INTERRUPTED, "cancelled");
-    while (input && !input->empty() && running.has_input_room()) {
-      const std::string_view piece = input->substr(0, max_data_bytes);
-      running.queue_input(bytes::copy_of(piece));
-      input->remove_prefix(piece.size());
-    }
+    if (input) running.offer_input(*input);
     if (input && input->empty()) running.end_input();
     SPACE_TRY(running.wait(others));
   }
@@ -50,8 +46,7 @@ result<std::optional<pb::Exit>> execute(const tool_call& call, const std::string
   });
   const result<> followed = follow(call, running, sink, input);
   if (followed && running.reply()) return running.reply()->exit();
-  pollfd cancelled{call.cancellation, POLLIN, 0};
-  if (followed || ::poll(&cancelled, 1, 0) == 1) {
+  if (followed || !call.check_wanted()) {
     // It may have ended by itself meanwhile.
     std::ignore = kill_unfinished(call.node, session, running);
   }

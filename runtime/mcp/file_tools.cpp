@@ -25,12 +25,13 @@ if [ -e "$file" ]; then
   [ -f "$file" ] || { echo "$1: not a regular file" >&2; exit 1; }
   [ -w "$file" ] || { echo "$1: permission denied" >&2; exit 1; }
   cp -p "$file" "$draft"
-else
+elif [ ! -d "${file%/*}/" ]; then
   mkdir -p "${file%/*}/"
 fi
 cat >"$draft"
 [ "$(wc -c <"$draft")" -eq "$2" ]
-mv -f "$draft" "$file")sh";
+mv -f "$draft" "$file"
+trap - EXIT)sh";
 
 /// With a slash in it, and so never like an option.
 result<std::string> path_in(const tool_call& call) {
@@ -51,6 +52,7 @@ result<script_result> read_from_line(const tool_call& call, const std::string& s
 
 result<> write_whole(const tool_call& call, const std::string& session, const std::string& path,
                      std::string_view content) {
+  SPACE_TRY(call.check_wanted());
   const tool_call to_its_end{call.node, call.owned, call.given, -1};  // A kill would leave a draft.
   const script work{writing_script, {path, concat(content.size())}, content};
   return SPACE_TRY(run_script(to_its_end, session, work)).check();

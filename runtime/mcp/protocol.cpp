@@ -1,12 +1,12 @@
 #include "runtime/mcp/protocol.hpp"
 
-#include <openssl/evp.h>
-
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "runtime/egress/encodings.hpp"
 #include "runtime/os/text.hpp"
+#include "runtime/os/units.hpp"
 
 namespace space::mcp {
 namespace {
@@ -17,6 +17,10 @@ using json = nlohmann::json;
 /// Newest first. All but the first begin with `initialize`.
 constexpr auto revisions = std::to_array<std::string_view>(
     {"2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"});
+
+constexpr std::string_view revision_with_batches = "2025-03-26";
+constexpr size_t max_batch_messages = 1024;
+constexpr size_t max_progress_token_bytes = 1024;  // So that a pipe takes its line whole.
 
 constexpr const char* revision_key = "io.modelcontextprotocol/protocolVersion";
 constexpr const char* capabilities_key = "io.modelcontextprotocol/clientCapabilities";
@@ -164,13 +168,19 @@ protocol::action call_tool(const request_id& id, const json& params) {
   result<arguments> checked = arguments_for(*chosen, given);
   // As a tool's error the model reads it, and can do better.
   if (!checked) return answer_line(id, {checked.error().message, true});
-  return tool_request{id, &*chosen, std::move(*checked)};
+  std::string token = id_in(member(member(params, "_meta"), "progressToken"));
+  if (token.size() > max_progress_token_bytes) token.clear();
+  return tool_request{id, &*chosen, std::move(*checked), std::move(token)};
 }
 
-std::string initialize_line(const request_id& id, std::string_view asked) {
-  const bool is_known = std::ranges::count(std::span(revisions).subspan(1), asked) > 0;
+std::string_view revision_for(std::string_view asked) {
+  const auto* known = std::find(revisions.begin() + 1, revisions.end(), asked);
+  return known == revisions.end() ? revisions[1] : *known;
+}
+
+std::string initialize_line(const request_id& id, std::string_view revision) {
   json body = introduction();
-  body["protocolVersion"] = is_known ? asked : revisions[1];
+  body["protocolVersion"] = revision;
   body["serverInfo"] = server_info();
   return result_line(id, std::move(body));
 }
@@ -203,22 +213,8 @@ protocol::action carry_out_method(const request_id& id, std::string_view method,
   return result_line(id, json::object());
 }
 
-std::string base64_of(std::string_view data) {
-  std::string encoded((data.size() + 2) / 3 * 4, '\0');
-  ::EVP_EncodeBlock(reinterpret_cast<unsigned char*>(encoded.data()),
-                    reinterpret_cast<const unsigned char*>(data.data()),
-                    static_cast<int>(data.size()));
-  return encoded;
-}
-
-}  // namespace
-
-protocol::action protocol::receive(std::string_view line) {
-  if (trim(line).empty()) return direct_reply();
-  const json message = json::parse(line, nullptr, /*allow_exceptions=*/false);
-  if (message.is_discarded()) return error_line({}, rpc_error::not_json, "not valid JSON");
-  if (!message.is_object())
-    return refusal_line({}, "a message is one object; there are no batches");
+protocol::action action_for(const json& message, std::string_view& agreed_revision) {
+  if (!message.is_object()) return refusal_line({}, "a message is one object");
   const json& method = member(message, "method");
   const json& params = member(message, "params");
   // We ask nothing, and to answer an answer could go on for ever.
@@ -242,30 +238,65 @@ protocol::action protocol::receive(std::string_view line) {
   if (name == "initialize") {
     const json& asked = member(params, "protocolVersion");
     if (!asked.is_string()) return error_line(id, rpc_error::invalid_params, "no protocolVersion");
-    is_initialized_ = true;
-    return initialize_line(id, text_in(asked));
+    agreed_revision = revision_for(text_in(asked));
+    return initialize_line(id, agreed_revision);
   }
   if (name != "tools/call" && name != "tools/list" && name != "server/discover" && name != "ping") {
     return error_line(id, rpc_error::no_such_method, "unknown method " + in_quotes(name));
   }
   const json& meta = member(params, "_meta");
   id.is_stateless = meta.contains(revision_key) || name == "server/discover";
-  if (id.is_stateless || (!is_initialized_ && name != "ping")) {
+  if (id.is_stateless || (agreed_revision.empty() && name != "ping")) {
     if (std::string objection = objection_to(id, meta); !objection.empty()) return objection;
   }
   return carry_out_method(id, name, params);
 }
 
+protocol::received only(protocol::action action) {
+  protocol::received one;
+  one.actions.push_back(std::move(action));
+  return one;
+}
+
+}  // namespace
+
+protocol::received protocol::receive(std::string_view line) {
+  if (trim(line).empty()) return {};
+  const json message = json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (message.is_discarded()) return only(error_line({}, rpc_error::not_json, "not valid JSON"));
+  if (!message.is_array() || agreed_revision_ != revision_with_batches)
+    return only(action_for(message, agreed_revision_));
+  if (message.empty() || message.size() > max_batch_messages)
+    return only(refusal_line({}, concat("a batch has 1 to ", max_batch_messages, " messages")));
+  received batch{.is_batch = true};
+  for (const json& each : message) batch.actions.push_back(action_for(each, agreed_revision_));
+  return batch;
+}
+
 std::string answer_line(const request_id& id, const answer& given) {
   json content = json::array();
   if (!given.image.empty()) {
-    content.push_back(
-        {{"type", "image"}, {"mimeType", given.image_type}, {"data", base64_of(given.image)}});
+    content.push_back({{"type", "image"},
+                       {"mimeType", given.image_type},
+                       {"data", egress::to_base64(given.image)}});
   }
   if (given.image.empty() || !given.text.empty()) {
     content.push_back({{"type", "text"}, {"text", given.text}});
   }
   return result_line(id, {{"content", std::move(content)}, {"isError", given.is_error}});
+}
+
+std::string progress_line(const std::string& token, std::chrono::seconds elapsed) {
+  return concat(R"({"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":)",
+                token, R"(,"progress":)", elapsed.count(), R"(,"message":"running for )",
+                format_duration(elapsed), "\"}}\n");
+}
+
+std::string batch_line(const std::vector<std::string>& lines) {
+  std::string joined;
+  for (const std::string& line : lines)
+    joined.append(joined.empty() ? "[" : ",").append(trim(line));
+  return joined + "]\n";
 }
 
 std::string refusal_line(const request_id& id, const std::string& why) {

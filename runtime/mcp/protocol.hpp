@@ -1,6 +1,7 @@
 // The Model Context Protocol's messages, without I/O. Only protocol.cpp sees nlohmann-json.
 #pragma once
 
+#include <chrono>
 #include <variant>
 
 #include "runtime/mcp/tool.hpp"
@@ -18,6 +19,7 @@ struct tool_request {
   request_id id;
   const tool* chosen = nullptr;
   arguments given;
+  std::string progress_token;  // As JSON. Empty if the client wants no progress.
 };
 
 struct cancellation_notice {
@@ -31,13 +33,22 @@ class protocol {
  public:
   using action = std::variant<direct_reply, tool_request, cancellation_notice>;
 
-  action receive(std::string_view line);
+  struct received {
+    std::vector<action> actions;  // One for each message.
+    bool is_batch = false;
+  };
+
+  received receive(std::string_view line);
 
  private:
-  bool is_initialized_ = false;
+  std::string_view agreed_revision_;  // Empty until `initialize`.
 };
 
 std::string answer_line(const request_id& id, const answer& given);
+std::string progress_line(const std::string& token, std::chrono::seconds elapsed);
+
+/// From the lines that answer a batch's requests.
+std::string batch_line(const std::vector<std::string>& lines);
 
 /// JSON-RPC's "invalid request". An empty id is one that could not be read.
 std::string refusal_line(const request_id& id, const std::string& why);

@@ -52,6 +52,9 @@ struct tool_call {
 
   /// The id of the session that the argument `session` names, or else of the main one.
   result<std::string> session() const;
+
+  /// Fails once the call is cancelled. For before a step that cannot be taken back.
+  result<> check_wanted() const;
 };
 
 struct answer {

@@ -147,7 +147,15 @@ constexpr auto tool_table = std::to_array<tool>({
 std::span<const tool> all_tools() { return tool_table; }
 
 result<std::string> tool_call::session() const {
-  return owned.session(node, given.text("session"));
+  std::string id = SPACE_TRY(owned.session(node, given.text("session")));
+  SPACE_TRY(check_wanted());  // Making the main one can take long.
+  return id;
+}
+
+result<> tool_call::check_wanted() const {
+  pollfd cancelled{cancellation, POLLIN, 0};
+  if (::poll(&cancelled, 1, 0) == 1) return fail(code::INTERRUPTED, "cancelled");
+  return {};
 }
 
 }  // namespace space::mcp

@@ -12,7 +12,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from harness.jsonrpc import META, McpServer
-from harness.waiting import eventually
+from harness.waiting import PATIENCE, eventually
 
 MANUAL = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
 
@@ -250,6 +250,60 @@ def test_initialize_agrees_on_a_revision(server, asked):
     server.send(request("initialize", {"protocolVersion": asked, "capabilities": {}}))
     agreed = server.receive()["result"]["protocolVersion"]
     assert agreed == ("2025-11-25" if asked < "2024" else asked)
+
+
+def test_the_revision_that_has_batches_gets_them(server):
+    def call(number, command):
+        return request("tools/call", {"name": "run", "arguments": {"command": command}}, id=number)
+
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 2}}
+    server.send([request("ping")])
+    assert server.receive()["error"]["code"] == -32600
+    server.send(request("initialize", {"protocolVersion": "2025-03-26", "capabilities": {}}))
+    server.receive()
+    server.send([cancel])
+    server.send([call(1, "echo one"), call(2, "sleep 600"), request("ping"), 7, cancel])
+    answers = {answer["id"]: answer for answer in server.receive()}
+    assert answers.keys() == {1, "x", None}
+    assert answers[1]["result"]["content"][0]["text"] == "one\n"
+    for refused in [[], [cancel] * 1025]:
+        server.send(refused)
+        assert server.receive()["error"]["code"] == -32600
+
+
+def test_a_long_call_reports_progress(node):
+    async def work():
+        async with sdk_client(node, ["mcp"]) as client:
+            reports = asyncio.Queue()
+
+            async def on_progress(progress, total, message):
+                reports.put_nowait((progress, message))
+
+            wait = {"command": "until [ -e /go ]; do sleep 0.05; done"}
+            call = asyncio.create_task(client.call_tool("run", wait, progress_callback=on_progress))
+            seconds, message = await asyncio.wait_for(reports.get(), PATIENCE)
+            assert seconds >= 1
+            assert message.startswith("running for ")
+            await text_of(client, "run", command="touch /go")
+            assert not (await call).is_error
+
+    asyncio.run(work())
+
+
+def test_a_write_that_is_cancelled_before_it_begins_does_not_happen(server):
+    # This `mv` holds the first write up, and so the second.
+    mv = '#!/bin/sh\ntouch /here; until [ -e /go ]; do sleep 0.01; done; exec /bin/mv "$@"'
+    server.text("run", command="cat >/usr/local/bin/mv; chmod +x /usr/local/bin/mv", stdin=mv)
+    server.begin("write_file", path="/first", content="")
+    server.text("run", command="until [ -e /here ]; do sleep 0.01; done")
+    second = server.begin("write_file", path="/second", content="")
+    server.text("run", command="true")
+    params = {"requestId": second}
+    server.send({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+    server.begin("run", command="touch /go")
+    assert not any(server.receive()["result"]["isError"] for _ in range(2))
+    server.text("write_file", path="/third", content="")
+    assert "no such file" in server.error("read_file", path="/second")
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
