@@ -42,6 +42,7 @@ constexpr auto rows = std::to_array<row>({
     {"image", image_row},
     {"docker", docker_row},
     {"e2b", e2b_row},
+    {"interfaces", interfaces_row},
     {"sustained", sustained_row},
     {"scheduler", scheduler_row},
     {"cluster", cluster_row},

@@ -38,6 +38,7 @@ result<> image_row(testbed& bed);
 
 result<> python_row(testbed& bed);
 result<> mcp_row(testbed& bed);
+result<> interfaces_row(testbed& bed);
 
 result<> microvm_row(testbed& bed);
 result<> docker_row(testbed& bed);
