@@ -1,6 +1,5 @@
 #include "guest/file_operations.hpp"
 
-#include <poll.h>
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -8,6 +7,7 @@
 #include "guest/account.hpp"
 #include "guest/file_news.hpp"
 #include "guest/file_watch.hpp"
+#include "guest/file_writing.hpp"
 #include "messages/frame.hpp"
 #include "runtime/archive/xattrs.hpp"
 #include "runtime/os/files.hpp"
@@ -81,25 +81,6 @@ result<> remove_entry(const std::string& path) {
   return {};
 }
 
-/// A pipe or a device might never end.
-result<os::unique_fd> open_plain_file(const std::string& path, int flags, mode_t mode = 0) {
-  os::unique_fd file = SPACE_TRY(
-      os::open_at(AT_FDCWD, path, flags | O_NONBLOCK | O_NOCTTY, mode, RESOLVE_NO_MAGICLINKS));
-  struct stat status{};
-  SPACE_SYS(::fstat(file.get(), &status), path);
-  if (S_ISREG(status.st_mode)) return file;
-  return fail(code::INVALID, path, S_ISDIR(status.st_mode) ? " is a folder" : " is no plain file");
-}
-
-result<> copy_to_end(int from, int to, const std::string& path) {
-  const bytes buffer = bytes::allocate(max_data_bytes);
-  while (const size_t size = SPACE_SYS(::read(from, buffer.data(), buffer.size()), "read ", path)) {
-    const result<> written = os::write_all(to, buffer.first(size).view());
-    if (!written) return within(written.error(), path);
-  }
-  return {};
-}
-
 result<> set_attributes(int file, const std::string& prefix, std::span<const std::string> pairs) {
   const archive::xattr_map had = SPACE_TRY(archive::read_xattrs(file));
   archive::xattr_map wanted = had;
@@ -111,42 +92,10 @@ result<> set_attributes(int file, const std::string& prefix, std::span<const std
   return wanted == had ? result<>() : archive::replace_xattrs(file, wanted);
 }
 
-/// The input ends as well when its client has gone, but then nobody reads our output.
-result<> receive_whole(int file, const std::string& path) {
-  SPACE_TRY(copy_to_end(STDIN_FILENO, file, path));
-  pollfd output{STDOUT_FILENO};
-  if (::poll(&output, 1, 0) == 0) return {};
-  return fail(code::INTERRUPTED, path, ": the upload was cut short");
-}
-
-result<os::unique_fd> write_new_file(const std::string& path, const account& owner) {
-  os::unique_fd file = SPACE_TRY(open_plain_file(path, O_WRONLY | O_CREAT | O_TRUNC, 0666));
-  SPACE_SYS(::fchown(file.get(), owner.uid, owner.gid), "give ", path, " to its owner");
-  const result<> received = receive_whole(file.get(), path);
-  if (received) return file;
-  std::error_code ignored;
-  std::filesystem::remove(std::filesystem::canonical(path, ignored), ignored);
-  return failure(received.error());
-}
-
-/// In place, as its links and watchers expect, but only once all has arrived.
-result<os::unique_fd> overwrite_file(const std::string& path) {
-  // Not beside it, where a watcher would see. An overlay has O_TMPFILE only from Linux 6.10.
-  std::string name = "/.space-XXXXXX";
-  const os::unique_fd draft = SPACE_FD(::mkostemp(name.data(), O_CLOEXEC), "write ", path);
-  ::unlink(name.c_str());
-  SPACE_TRY(receive_whole(draft.get(), path));
-  SPACE_SYS(::lseek(draft.get(), 0, SEEK_SET), "write ", path);
-  os::unique_fd file = SPACE_TRY(open_plain_file(path, O_WRONLY | O_TRUNC));
-  SPACE_TRY(copy_to_end(draft.get(), file.get(), path));
-  return file;
-}
-
 result<> write_entry(const std::string& path, const std::string& prefix,
                      std::span<const std::string> attributes, const account& owner) {
   SPACE_TRY(make_folders(folder_above(path), owner));
-  const bool is_new = ::access(path.c_str(), F_OK) != 0;
-  const os::unique_fd file = SPACE_TRY(is_new ? write_new_file(path, owner) : overwrite_file(path));
+  const os::unique_fd file = SPACE_TRY(write_in_place(path, owner));
   SPACE_TRY(set_attributes(file.get(), prefix, attributes));
   return report_entry(path);
 }
@@ -164,6 +113,7 @@ result<> operate(std::span<const std::string> words, const archive::ownership& i
   if (is("unwatch", 1)) return stop_watcher(words[1]);
 
   const account owner = SPACE_TRY(find_account(concat(ids.user, ':', ids.group)));
+  if (is("replace", 1)) return replace_as(owner, words[1]);
   const std::string path = SPACE_TRY(full_path(words[1], owner));
   if (is("stat", 1)) return report_entry(path);
   if (is("list", 2)) return list_entries(path, to_number(words[2]).value_or(1));

@@ -70,19 +70,25 @@ result<script_result> run_script(const tool_call& call, const std::string& sessi
   request.add_argv(std::string(work.text));
   request.add_argv("sh");
   request.mutable_argv()->Add(work.words.begin(), work.words.end());
+  return run_to_end(call, session, std::move(request), "", work.max_output_bytes);
+}
+
+result<script_result> run_to_end(const tool_call& call, const std::string& session,
+                                 pb::Exec request, std::string_view input,
+                                 size_t max_output_bytes) {
   request.set_timeout_ms(script_timeout_ms);
   script_result ran;
-  const auto collect = [&](const output_chunk& chunk) {
+  const auto sort = [&](const output_chunk& chunk) {
     if (chunk.channel == channel::errors) {
       ran.errors.add(chunk.data.view());
     } else {
       ran.output += chunk.data.view();
-      ran.is_cut = ran.output.size() > work.max_output_bytes;
+      ran.is_cut = ran.output.size() > max_output_bytes;
     }
     return !ran.is_cut;
   };
-  ran.exit = SPACE_TRY(execute(call, session, std::move(request), work.input, collect))
-                 .value_or(pb::Exit());
+  ran.exit =
+      SPACE_TRY(execute(call, session, std::move(request), input, sort)).value_or(pb::Exit());
   return ran;
 }
 

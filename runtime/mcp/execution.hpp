@@ -25,7 +25,6 @@ result<std::optional<pb::Exit>> execute(const tool_call& call, const std::string
 struct script {
   std::string_view text;  // For sh, with `words` as $1 and so on.
   std::vector<std::string> words;
-  std::string_view input;
   size_t max_output_bytes = 0;
 };
 
@@ -38,6 +37,10 @@ struct script_result {
   bool is_cut = false;  // It wrote more than it may, and was ended.
   pb::Exit exit;
 };
+
+/// Runs it with a script's timeout.
+result<script_result> run_to_end(const tool_call& call, const std::string& session,
+                                 pb::Exec request, std::string_view input, size_t max_output_bytes);
 
 result<script_result> run_script(const tool_call& call, const std::string& session,
                                  const script& work);

@@ -1,5 +1,6 @@
-// The tools for files. They are commands and not transfers, which would act as the sandbox's root
-// whatever the session's user is.
+// The tools for files. They act as the session's user, unlike an upload or a download.
+#include "messages/files.pb.h"
+#include "runtime/client/message_reader.hpp"
 #include "runtime/mcp/execution.hpp"
 #include "runtime/mcp/workspace.hpp"
 #include "runtime/os/text.hpp"
@@ -15,24 +16,6 @@ constexpr std::string_view reading_script = R"sh(
 [ -f "$1" ] || { echo "$1: not a regular file" >&2; exit 1; }
 exec tail -n "+$2" "$1")sh";
 
-// The file is replaced only once all has arrived. It keeps its mode, and a link to it stays a link.
-constexpr std::string_view writing_script = R"sh(set -e
-file=$1
-[ ! -L "$file" ] || file=$(readlink -f "$file")
-draft=${file%/*}/.space-$$
-trap 'rm -f "$draft"' EXIT
-if [ -e "$file" ]; then
-  [ -f "$file" ] || { echo "$1: not a regular file" >&2; exit 1; }
-  [ -w "$file" ] || { echo "$1: permission denied" >&2; exit 1; }
-  cp -p "$file" "$draft"
-elif [ ! -d "${file%/*}/" ]; then
-  mkdir -p "${file%/*}/"
-fi
-cat >"$draft"
-[ "$(wc -c <"$draft")" -eq "$2" ]
-mv -f "$draft" "$file"
-trap - EXIT)sh";
-
 /// With a slash in it, and so never like an option.
 result<std::string> path_in(const tool_call& call) {
   const std::string_view path = call.given.text("path");
@@ -45,7 +28,7 @@ result<std::string> path_in(const tool_call& call) {
 result<script_result> read_from_line(const tool_call& call, const std::string& session,
                                      const std::string& path, int64_t line, size_t max_bytes) {
   script_result ran =
-      SPACE_TRY(run_script(call, session, {reading_script, {path, concat(line)}, "", max_bytes}));
+      SPACE_TRY(run_script(call, session, {reading_script, {path, concat(line)}, max_bytes}));
   SPACE_TRY(ran.check());
   return ran;
 }
@@ -54,8 +37,16 @@ result<> write_whole(const tool_call& call, const std::string& session, const st
                      std::string_view content) {
   SPACE_TRY(call.check_wanted());
   const tool_call to_its_end{call.node, call.owned, call.given, -1};  // A kill would leave a draft.
-  const script work{writing_script, {path, concat(content.size())}, content};
-  return SPACE_TRY(run_script(to_its_end, session, work)).check();
+  pb::Exec request;
+  request.mutable_transfer()->set_direction(pb::Transfer::FILES);
+  request.mutable_transfer()->add_arguments("replace");
+  request.mutable_transfer()->add_arguments(path);
+  const script_result ran =
+      SPACE_TRY(run_to_end(to_its_end, session, std::move(request), content, 0));
+  const auto news = message_reader<pb::FileNews>().feed(ran.errors.start);
+  if (news && !news->empty()) return fail(code::INVALID, news->back().error().message());
+  if (ran.is_cut) return fail(code::PROTOCOL, "the sandbox did not confirm the write");
+  return ran.check();
 }
 
 result<answer> read_image(const tool_call& call, const std::string& session,

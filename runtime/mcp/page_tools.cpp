@@ -49,7 +49,7 @@ result<script_result> load_beside(const tool_call& call, const std::string& sess
 result<script_result> load_page(const tool_call& call, const std::string& size, size_t max_bytes) {
   const std::string url = SPACE_TRY(url_in(call));
   const std::string session = SPACE_TRY(call.session());
-  const script work{browser_script, {url, size}, "", max_bytes};
+  const script work{browser_script, {url, size}, max_bytes};
   script_result ran = SPACE_TRY(run_script(call, session, work));
   const bool is_elsewhere = ran.exit.status() == no_browser_status;
   if (is_elsewhere) ran = SPACE_TRY(load_beside(call, session, work));

@@ -167,6 +167,15 @@ def test_files(server):
     )
 
 
+def test_a_write_has_the_users_rights(space):
+    server = McpServer(space, "-u", "nobody", "-w", "/tmp")
+    server.text("run", command="echo old >locked; chmod 444 locked; ln -s made/new link")
+    assert "denied" in server.error("write_file", path="locked", content="new")
+    server.text("write_file", path="link", content="new")
+    shown = server.text("run", command="cat locked; ls -A . made; stat -c '%U %a' made made/new")
+    assert shown == "old\n.:\nlink\nlocked\nmade\n\nmade:\nnew\nnobody 755\nnobody 644\n"
+
+
 def test_edits_at_once_lose_nothing(server):
     server.text("write_file", path="/list", content="a b c d e f")
     for letter in "abcdef":
@@ -291,10 +300,11 @@ def test_a_long_call_reports_progress(node):
 
 
 def test_a_write_that_is_cancelled_before_it_begins_does_not_happen(server):
-    # This `mv` holds the first write up, and so the second.
-    mv = '#!/bin/sh\ntouch /here; until [ -e /go ]; do sleep 0.01; done; exec /bin/mv "$@"'
-    server.text("run", command="cat >/usr/local/bin/mv; chmod +x /usr/local/bin/mv", stdin=mv)
-    server.begin("write_file", path="/first", content="")
+    # This `tail` holds the edit up, and so the write.
+    tail = "#!/bin/sh\ntouch /here; until [ -e /go ]; do sleep 0.01; done; echo a"
+    install = "touch /first; cd /usr/local/bin; cat >tail; chmod +x tail"
+    server.text("run", command=install, stdin=tail)
+    server.begin("edit_file", path="/first", old_text="a", new_text="b")
     server.text("run", command="until [ -e /here ]; do sleep 0.01; done")
     second = server.begin("write_file", path="/second", content="")
     server.text("run", command="true")
