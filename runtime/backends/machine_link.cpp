@@ -21,7 +21,8 @@ std::string console_tail::read() {
   text_.erase(0, text_.size() - std::min(text_.size(), max_kept));
   const auto lines = split(text_, "\r\n");
   std::string said;
-  for (const std::string_view telling : {"space-machine:", "Kernel panic", "RIP: "}) {
+  for (const std::string_view telling :
+       {"space-machine:", "Kernel panic", "BUG: ", "Oops: ", "RIP: "}) {
     const auto line =
         std::ranges::find_if(lines, [&](auto each) { return each.find(telling) != each.npos; });
     if (line != lines.end())
