@@ -1,5 +1,6 @@
 #include "runtime/audit/backlog.hpp"
 
+#include "runtime/audit/records.hpp"
 #include "runtime/os/text.hpp"
 
 namespace space::audit {
@@ -22,7 +23,7 @@ bool backlog::add(log_id id, const pb::AuditRecord& record, std::string encoded)
     ++more.lost;
     return false;
   }
-  more.records.push_back(std::move(encoded));
+  more.records.push_back({std::move(encoded), can_flood(record)});
   for (size_t* sum : {&more.bytes, &of_tenant, &bytes_}) *sum += cost;
   return true;
 }

@@ -229,11 +229,11 @@ result<page> journal::read(const std::string& tenant, const std::string& session
   if (!part.head) return fail(code::NOT_FOUND, "the log was dropped to keep within audit.size");
   const pb::AuditHead& head = *part.head;
   page found{"", after_sequence, head.last().sequence(), head.ended_unix_ms() > 0};
-  if (is_at_gap(head, after_sequence)) {
-    found.last_sequence = head.dropped().sequence();
+  if (is_at_gap(part.gap, after_sequence)) {
+    found.last_sequence = part.gap.dropped().sequence();
     const auto gap = gap_record(pb::AuditGap::DROPPED, found.last_sequence - after_sequence, 0);
     append_for_reader(found.records, numbered(found.last_sequence, gap.SerializeAsString()),
-                      head.dropped().hash());
+                      part.gap.dropped().hash());
   }
   for (const pb::AuditBlock& block : part.blocks) {
     pb::AuditLink link = block.previous();

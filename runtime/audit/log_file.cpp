@@ -19,6 +19,8 @@ constexpr std::array log_migrations{
        CREATE TABLE accounts (tenant BLOB PRIMARY KEY, account BLOB) WITHOUT ROWID;
        CREATE TABLE roster (id INTEGER PRIMARY KEY, roster BLOB);
        CREATE TABLE writers (name BLOB PRIMARY KEY, batch BLOB);)",
+    R"(CREATE TABLE gaps (tenant BLOB, session BLOB, reach BLOB, gap BLOB,
+                          PRIMARY KEY (tenant, session, reach)) WITHOUT ROWID;)",
 };
 
 /// The order in which logs give way: those that ended, oldest first, then the largest.
@@ -46,13 +48,18 @@ result<std::unique_ptr<log_file>> log_file::open(const std::string& path, std::s
 result<> log_file::copy_into_cluster(const std::string& path, const config& settings) {
   const auto from = SPACE_TRY(database::open(path, log_migrations));
   const auto to = SPACE_TRY(database::connect(settings.cluster.database, "audit", log_migrations));
-  SPACE_TRY(to->run("TRUNCATE logs, blocks, accounts, roster"));  // Of an earlier attempt.
+  SPACE_TRY(to->run("TRUNCATE logs, blocks, gaps, accounts, roster"));  // Of an earlier attempt.
   const auto logs =
       SPACE_TRY(from->run("SELECT tenant, session, name, created, rank, head FROM logs"));
   for (auto log = logs.begin(); log != logs.end(); log += 6) {
     const auto blocks = SPACE_TRY(from->run(
         "SELECT first, block FROM blocks WHERE tenant = ? AND session = ?", {log[0], log[1]}));
+    const auto gaps = SPACE_TRY(from->run(
+        "SELECT reach, gap FROM gaps WHERE tenant = ? AND session = ?", {log[0], log[1]}));
     SPACE_TRY(to->change([&]() -> result<> {
+      for (auto gap = gaps.begin(); gap != gaps.end(); gap += 2)
+        SPACE_TRY(
+            to->run("INSERT INTO gaps VALUES (?, ?, ?, ?)", {log[0], log[1], gap[0], gap[1]}));
       for (auto block = blocks.begin(); block != blocks.end(); block += 2)
         SPACE_TRY(to->run("INSERT INTO blocks VALUES (?, ?, ?, ?)",
                           {log[0], log[1], block[0], block[1]}));
@@ -144,10 +151,9 @@ result<> log_file::save(const open_log& log, bool remove) {
   const pb::AuditHead& head = log.head;
   const std::string row = signer_.sign(head);
   if (remove) {
-    for (const char* sql : {"DELETE FROM logs WHERE tenant = ? AND session = ?",
-                            "DELETE FROM blocks WHERE tenant = ? AND session = ?"}) {
-      SPACE_TRY(database_->run(sql, {head.tenant(), head.session()}));
-    }
+    SPACE_TRY(database_->run("DELETE FROM logs WHERE tenant = ? AND session = ?",
+                             {head.tenant(), head.session()}));
+    SPACE_TRY(delete_rows(head));
   } else {
     SPACE_TRY(database_->run(
         "INSERT INTO logs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (tenant, session) "
@@ -176,7 +182,6 @@ result<> log_file::save(const open_log& log, bool remove) {
   account.set_dropped_logs(account.dropped_logs() + 1);
   account.set_dropped_records(account.dropped_records() + head.last().sequence() +
                               head.lost_records());
-  dropped_records_ += head.last().sequence() - dropped_from(head);
   return {};
 }
 
@@ -217,13 +222,16 @@ result<std::optional<pb::AuditBlock>> log_file::block_with(const pb::AuditHead& 
 result<slice> log_file::slice_after(const log_id& id, uint64_t sequence) {
   constexpr size_t slice_bytes = 64 * kibibyte;
   return reading([&]() -> result<slice> {
-    const open_log log = SPACE_TRY(load(id));
+    open_log log = SPACE_TRY(load(id));
     if (!log.stored_mark) return slice();
-    slice found{log.head, {}};
-    for (size_t size = 0; size < slice_bytes && sequence < log.head.last().sequence() &&
-                          !is_at_gap(log.head, sequence);) {
+    if (is_at_gap(log.head, sequence)) return slice{log.head, log.head, {}};
+    const auto next = SPACE_TRY(first_gap_reaching(log.head, sequence + 1));
+    slice found{log.head, next.value_or(log_gap()), {}};
+    const uint64_t end = (next ? next->early() : log.head.last()).sequence();
+    for (size_t size = 0; size < slice_bytes && sequence < end && !is_at_gap(log.head, sequence);) {
       auto block = SPACE_TRY(block_with(log.head, sequence + 1));
-      if (!block) break;
+      // One that ran into the gap would lead past the link that vouches for it.
+      if (!block || (next && last_in(*block) > end)) break;
       sequence = last_in(*block);
       size += block->ByteSizeLong();
       found.blocks.push_back(std::move(*block));

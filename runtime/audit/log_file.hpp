@@ -14,7 +14,11 @@ using log_id = std::pair<std::string, std::string>;
 
 /// What is to be appended to one log.
 struct addition {
-  std::vector<std::string> records;  // Encoded, without sequences.
+  struct record {
+    std::string encoded;  // Without a sequence.
+    bool can_flood = false;
+  };
+  std::vector<record> records;
   size_t bytes = 0;
   uint64_t lost = 0;  // Those that came after them.
   std::string name;
@@ -23,19 +27,24 @@ struct addition {
 };
 using batch = std::map<log_id, addition>;
 
+/// The records after `early` are gone, up to and with `dropped`. A log's head is its first gap,
+/// and the later ones are rows of their own.
+using log_gap = pb::AuditHead;
+
 /// A head, and the blocks that follow some place in its log as far as they are unbroken.
 struct slice {
   std::optional<pb::AuditHead> head;
+  log_gap gap;  // That the place is in, or else the next that is not the head's, if any.
   std::vector<pb::AuditBlock> blocks;
 };
 
 /// Whether the record after `sequence` was dropped.
-inline bool is_at_gap(const pb::AuditHead& head, uint64_t sequence) {
-  return sequence >= head.early().sequence() && sequence < head.dropped().sequence();
+inline bool is_at_gap(const log_gap& gap, uint64_t sequence) {
+  return sequence >= gap.early().sequence() && sequence < gap.dropped().sequence();
 }
 
-inline uint64_t dropped_from(const pb::AuditHead& head) {
-  return head.has_dropped() ? head.dropped().sequence() - head.early().sequence() : 0;
+inline uint64_t dropped_from(const log_gap& gap) {
+  return gap.has_dropped() ? gap.dropped().sequence() - gap.early().sequence() : 0;
 }
 
 /// audit.db, or the same tables in a cluster's database. It keeps them within the size limits.
@@ -82,6 +91,11 @@ class log_file {
   result<census_step> continue_census();
 
  private:
+  // About what their rows and index entries take.
+  static constexpr uint64_t log_overhead = 512;
+  static constexpr uint64_t block_overhead = 96;
+  static constexpr uint64_t gap_overhead = 224;
+
   struct open_log {
     pb::AuditHead head;
     std::optional<uint64_t> stored_mark;  // None for a new log.
@@ -112,11 +126,29 @@ class log_file {
   result<> save(const open_log& log, bool remove = false);
   result<std::optional<pb::AuditBlock>> block_with(const pb::AuditHead& head, uint64_t sequence);
 
+  // ---- log_file_append.cpp ----
+
   result<> write(const batch& additions);
   result<> extend(const log_id& id, const addition& more);
   result<> put_block(pb::AuditHead& head, const pb::AuditBlock& block);
-  result<bool> drop_block(pb::AuditHead& head);
+
+  // ---- log_file_shrink.cpp ----
+
   result<bool> make_room();
+  result<bool> shrink(pb::AuditHead& head);
+  result<> thin_next(pb::AuditHead& head, std::optional<log_gap> stored);
+  result<> drop_oldest(pb::AuditHead& head, log_gap newest);
+  result<> drop_from_early_part(pb::AuditHead& head);
+  result<> drop_all(pb::AuditHead& head);
+  result<> delete_rows(const pb::AuditHead& head);
+  result<> delete_block(pb::AuditHead& head, const pb::AuditBlock& block);
+  result<std::optional<pb::AuditBlock>> block_after(const pb::AuditHead& head,
+                                                    const pb::AuditLink& link);
+  std::optional<log_gap> gap_in(pb::AuditHead& head, const database::rows& row) const;
+  result<std::optional<log_gap>> first_gap_reaching(pb::AuditHead& head, uint64_t sequence);
+  result<> put_gap(const pb::AuditHead& head, log_gap gap);
+  result<> delete_gap(pb::AuditHead& head, const log_gap& gap);
+  result<> join_gaps(pb::AuditHead& head);
 
   const std::unique_ptr<database> database_;
   const std::string writer_;  // In a cluster.

@@ -1,4 +1,4 @@
-// How logs grow, and what gives way to them.
+// How logs grow.
 #include <algorithm>
 
 #include "runtime/audit/log_file.hpp"
@@ -6,19 +6,6 @@
 #include "runtime/os/text.hpp"
 
 namespace space::audit {
-namespace {
-
-// About what their rows and index entries take.
-constexpr uint64_t log_overhead = 512;
-constexpr uint64_t block_overhead = 96;
-
-pb::AuditLink end_of(const pb::AuditBlock& block) {
-  pb::AuditLink link = block.previous();
-  for (const std::string& record : block.records()) step_over(link, record);
-  return link;
-}
-
-}  // namespace
 
 result<uint64_t> log_file::append(const batch& additions) {
   const std::lock_guard lock(mutex_);
@@ -77,21 +64,30 @@ result<> log_file::extend(const log_id& id, const addition& more) {
   if (more.ends || (more.may_follow_end && !log.stored_mark)) head.set_ended_unix_ms(now);
   head.set_lost_records(head.lost_records() + more.lost);
 
-  const std::string gap = gap_record(pb::AuditGap::LOST, more.lost, now).SerializeAsString();
+  const addition::record gap{gap_record(pb::AuditGap::LOST, more.lost, now).SerializeAsString(),
+                             true};
+  const auto at = [&](size_t index) -> const addition::record& {
+    return index < more.records.size() ? more.records[index] : gap;
+  };
   const size_t count = more.records.size() + (more.lost > 0 ? 1 : 0);
   const size_t block_limit = std::min(log_limit_ / 16, 32 * kibibyte);
   for (size_t next = 0; next < count;) {
     pb::AuditBlock block;
     *block.mutable_previous() = head.last();
-    for (size_t size = 0; next < count && size < block_limit; ++next) {
-      std::string record = numbered(head.last().sequence() + 1,
-                                    next < more.records.size() ? more.records[next] : gap);
+    // Blocks give way whole, so none has both kinds.
+    const bool kind = at(next).can_flood;
+    for (size_t size = 0; next < count && size < block_limit && at(next).can_flood == kind;
+         ++next) {
+      std::string record = numbered(head.last().sequence() + 1, at(next).encoded);
       size += record.size();
       step_over(*head.mutable_last(), record);
       block.add_records(std::move(record));
     }
     SPACE_TRY(put_block(head, block));
-    while (head.bytes() > log_limit_ && SPACE_TRY(drop_block(head))) {
+    // A log that has just filled may have many blocks to pass over, and other logs wait meanwhile.
+    constexpr int max_steps = 512;
+    for (int step = 0; step < max_steps && head.bytes() > log_limit_; ++step) {
+      if (!SPACE_TRY(shrink(head))) break;
     }
   }
   return save(log);
@@ -107,59 +103,6 @@ result<> log_file::put_block(pb::AuditHead& head, const pb::AuditBlock& block) {
   head.set_bytes(head.bytes() + row.size() + block_overhead);
   if (!head.has_dropped() && head.bytes() <= log_limit_ / 4) *head.mutable_early() = head.last();
   return {};
-}
-
-/// Widens the log's one gap: towards its end while it can, and only then into its early part.
-result<bool> log_file::drop_block(pb::AuditHead& head) {
-  const pb::AuditLink edge = head.has_dropped() ? head.dropped() : head.early();
-  const bool forwards = edge.sequence() < head.last().sequence();
-  const uint64_t doomed = forwards ? edge.sequence() + 1 : head.early().sequence();
-  if (doomed == 0) return false;
-  const auto block = SPACE_TRY(block_with(head, doomed));
-  const pb::AuditLink end = block ? end_of(*block) : pb::AuditLink();
-  const bool fits = block && end.sequence() <= head.last().sequence() &&
-                    (forwards ? same(block->previous(), edge) : same(end, head.early()));
-  if (!fits) {
-    // Nothing in it can be relied on, and the limits must hold all the same.
-    SPACE_TRY(database_->run("DELETE FROM blocks WHERE tenant = ? AND session = ?",
-                             {head.tenant(), head.session()}));
-    head.set_tampered(true);
-    head.clear_early();
-    *head.mutable_dropped() = head.last();
-    head.set_blocks(0);
-    head.set_bytes(log_overhead);
-    return true;
-  }
-  SPACE_TRY(
-      database_->run("DELETE FROM blocks WHERE tenant = ? AND session = ? AND first = ?",
-                     {head.tenant(), head.session(), sortable(block->previous().sequence() + 1)}));
-  *head.mutable_dropped() = forwards ? end : edge;
-  if (!forwards) *head.mutable_early() = block->previous();
-  head.set_blocks(head.blocks() - 1);
-  head.set_bytes(head.bytes() - std::min(head.bytes(), block->ByteSizeLong() + block_overhead));
-  dropped_records_ += block->records_size();
-  return true;
-}
-
-/// At the cost of the tenant that has the most.
-result<bool> log_file::make_room() {
-  const pb::AuditAccount* largest = nullptr;
-  const auto consider = [&](const pb::AuditAccount& account) {
-    if (largest == nullptr || account.bytes() > largest->bytes()) largest = &account;
-  };
-  for (const auto& [tenant, account] : changed_) consider(account);
-  for (const auto& [tenant, account] : accounts_) {
-    if (!changed_.contains(tenant)) consider(account);
-  }
-  if (largest == nullptr) return false;
-  const auto first = SPACE_TRY(database_->run(
-      "SELECT session FROM logs WHERE tenant = ? ORDER BY rank LIMIT 1", {largest->tenant()}));
-  if (first.empty()) return false;
-  open_log log = SPACE_TRY(load({largest->tenant(), first.front()}));
-  const bool has_ended = log.head.ended_unix_ms() > 0;
-  if (!log.stored_mark || (!has_ended && !SPACE_TRY(drop_block(log.head)))) return false;
-  SPACE_TRY(save(log, has_ended));
-  return true;
 }
 
 }  // namespace space::audit

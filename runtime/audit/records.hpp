@@ -10,6 +10,11 @@ constexpr size_t max_record_bytes = 16 << 10;
 /// Cuts the text of one that is longer than that, and notes in it by how much.
 std::string encode(pb::AuditRecord& record);
 
+/// Whether it is of the kinds that a sandbox can cause without end. They give way first.
+inline bool can_flood(const pb::AuditRecord& record) {
+  return record.has_traffic() || record.has_gap();
+}
+
 /// An encoded record that had no sequence, with one.
 std::string numbered(uint64_t sequence, std::string_view record);
 

@@ -9,8 +9,8 @@
 
 namespace space::audit {
 
-/// Any sandbox can be denied without end, which would push its commands out of its log. So the
-/// records of denials and failures have an allowance, and only what a client does renews it.
+/// Any sandbox can be denied without end, which would push out of its log what it was allowed. So
+/// the records of denials and failures have an allowance, and only what a client does renews it.
 class refusal_allowance {
  public:
   explicit refusal_allowance(uint64_t log_bytes) : whole_(log_bytes / 8) {}

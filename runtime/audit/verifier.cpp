@@ -67,13 +67,15 @@ class verifier {
                                    head.lost_records());
       }
       if (head.tampered()) return "its head was changed, or its records were found changed";
-      if (is_at_gap(head, link.sequence())) {
-        link = head.dropped();
+      if (is_at_gap(part.gap, link.sequence())) {
+        if (!is_at_gap(head, link.sequence()))
+          report.set_dropped_records(report.dropped_records() + dropped_from(part.gap));
+        link = part.gap.dropped();
       } else if (part.blocks.empty()) {
         return concat("record ", link.sequence() + 1, " of ", goal->sequence(), " is missing");
       }
       for (const pb::AuditBlock& block : part.blocks) {
-        if (!follow_block(block, link, {&head.early(), &*goal}))
+        if (!follow_block(block, link, {&head.early(), &part.gap.early(), &*goal}))
           return concat("a record up to number ", link.sequence(), " was changed or moved");
       }
     }

@@ -253,6 +253,85 @@ TEST_F(audit_log, a_flood_keeps_its_start_and_its_end_with_a_gap_between) {
   EXPECT_THAT(faults(a), Contains(HasSubstr("was changed")));
 }
 
+class thinned_log : public audit_log {
+ public:
+  /// Each is followed by enough requests to fill the log.
+  void run_commands(int first, int last, size_t padding = 0) {
+    for (int number = first; number <= last; ++number) {
+      pb::AuditRecord record;
+      record.mutable_command()->add_argv(concat("job ", number));
+      record.mutable_command()->add_argv(std::string(padding, ' '));
+      add(a, record);
+      flood(a, 300);
+    }
+  }
+
+  std::vector<std::string> commands() {
+    std::vector<std::string> found;
+    for (const pb::AuditRecord& record : read(a)) {
+      if (record.has_command()) found.push_back(record.command().argv(0));
+    }
+    return found;
+  }
+};
+
+TEST_F(thinned_log, loses_no_command_to_allowed_requests) {
+  run_commands(1, 2);
+  reopen();
+  run_commands(3, 4);
+  EXPECT_THAT(commands(), testing::ElementsAre("job 1", "job 2", "job 3", "job 4"));
+  EXPECT_THAT(read(a).back().traffic().path(), testing::StartsWith("300 "));
+  EXPECT_THAT(faults(), IsEmpty());
+  EXPECT_EQ(verify().records() + verify().dropped_records(), 4U * 301);
+  EXPECT_LE(stored_bytes(), settings.audit_session_size);
+}
+
+TEST_F(thinned_log, keeps_its_first_and_newest_commands_when_they_fill_it_themselves) {
+  run_commands(1, 30, 4000);
+  const auto kept = commands();
+  ASSERT_GE(kept.size(), 8U);
+  EXPECT_EQ(kept.front(), "job 1");
+  for (size_t back = 0; back + 1 < kept.size(); ++back)
+    EXPECT_EQ(kept[kept.size() - 1 - back], concat("job ", 30 - back));
+  EXPECT_THAT(faults(), IsEmpty());
+  EXPECT_EQ(verify().records() + verify().dropped_records(), 30U * 301);
+  EXPECT_LE(stored_bytes(), settings.audit_session_size);
+}
+
+TEST_F(thinned_log, shows_a_change_between_its_gaps) {
+  run_commands(1, 4);
+  keep_copy();
+  const std::string of_job = " WHERE instr(block, CAST('job 2' AS BLOB)) > 0";
+  const std::string of_gap = " WHERE reach = (SELECT min(reach) FROM gaps)";
+  for (const std::string& change :
+       {"UPDATE blocks SET block = CAST(replace(block, 'job 2', 'job 9') AS BLOB)" + of_job,
+        "DELETE FROM blocks" + of_job, "DELETE FROM gaps" + of_gap,
+        "UPDATE gaps SET gap = CAST(gap || 'x' AS BLOB)" + of_gap}) {
+    tamper(change);
+    EXPECT_THAT(faults(a), testing::Not(IsEmpty())) << change;
+    tamper(
+        "DELETE FROM blocks; INSERT INTO blocks SELECT * FROM old.blocks;"
+        "DELETE FROM gaps; INSERT INTO gaps SELECT * FROM old.gaps");
+    EXPECT_THAT(faults(a), IsEmpty());
+  }
+}
+
+TEST_F(thinned_log, stays_whole_beside_a_verifier_and_on_a_full_node) {
+  {
+    const std::jthread checker([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) ASSERT_THAT(faults(), IsEmpty());
+    });
+    for (int number = 1; number <= 30; ++number) {
+      run_commands(number, number, 2000);
+      flood({"ann", concat(number)}, 300);
+      ASSERT_TRUE(logs->settle("ann", "a"));
+    }
+  }
+  EXPECT_EQ(commands().back(), "job 30");
+  EXPECT_EQ(verify().records() + verify().dropped_records(), 30U * 601);
+  EXPECT_LE(stored_bytes(), settings.audit_size);
+}
+
 TEST_F(audit_log, a_flood_does_not_cover_up_a_deletion) {
   flood(a, 150);
   tamper("DELETE FROM blocks WHERE rowid = (SELECT max(rowid) - 1 FROM blocks)");
