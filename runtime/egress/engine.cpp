@@ -124,7 +124,7 @@ void engine::on_secrets_changed(const std::string& tenant) {
     for (const auto& [key, each] : tenants_[tenant].scopes) affected.push_back(each.self.lock());
   }
   for (const auto& each : affected) {
-    if (each) each->reconsider();
+    if (each) each->on_secrets_changed();
   }
 }
 

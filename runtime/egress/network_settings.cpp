@@ -1,6 +1,7 @@
 #include "runtime/egress/network_settings.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "runtime/node/session_rules.hpp"
 #include "runtime/node/template_catalog.hpp"
@@ -17,8 +18,13 @@ using names = google::protobuf::RepeatedPtrField<std::string>;
 
 template <class Texts>
 std::string listed(const Texts& all) {
+  constexpr size_t max_listed = 20;
   std::string text;
-  for (const std::string& each : all) text += concat(text.empty() ? "" : ", ", printable(each));
+  size_t count = 0;
+  for (const std::string& each : all) {
+    if (++count > max_listed) return concat(text, " and ", all.size() - max_listed, " more");
+    text += concat(text.empty() ? "" : ", ", printable(each));
+  }
   return text.empty() ? "none" : text;
 }
 
@@ -76,16 +82,33 @@ void put(names& all, const std::string& name) {
   if (std::ranges::count(all, name) == 0) *all.Add() = name;
 }
 
-result<> take(names& all, const char* what, const std::string& name, bool ignores_case) {
-  const auto found = std::ranges::find_if(all, [&](const std::string& had) {
-    return ignores_case ? canonical_name(had) == canonical_name(name) : had == name;
-  });
-  if (found == all.end()) {
-    return fail(code::NOT_FOUND, "the session has no ", what, ' ', in_quotes(name),
-                "; it has: ", listed(all));
-  }
+failure not_among(const names& all, const char* what, const std::string& name) {
+  return fail(code::NOT_FOUND, "the session has no ", what, ' ', in_quotes(name),
+              "; it has: ", listed(all));
+}
+
+result<> take(names& all, const char* what, const std::string& name) {
+  const auto found = std::ranges::find(all, canonical_name(name), canonical_name);
+  if (found == all.end()) return not_among(all, what, name);
   all.erase(found);
   return {};
+}
+
+result<names> changed_rules(const names& before, const names& allow, const names& revoke) {
+  std::unordered_set<std::string> held(before.begin(), before.end());
+  for (const std::string& text : revoke) {
+    const std::string canonical = SPACE_TRY(parse_rule(text)).text;
+    if (held.erase(canonical) == 0) return not_among(before, "rule", canonical);
+  }
+  names after;
+  for (const std::string& text : before) {
+    if (held.contains(text)) *after.Add() = text;
+  }
+  for (const std::string& text : allow) {
+    const auto [place, is_new] = held.insert(SPACE_TRY(parse_rule(text)).text);
+    if (is_new) *after.Add() = *place;
+  }
+  return after;
 }
 
 result<> check_sizes(const pb::Network& network) {
@@ -126,15 +149,13 @@ result<pb::Network> changed_network(const std::string& tenant, const pb::Session
   } else if (!allow.purpose().empty() || !revoke.purpose().empty()) {
     return fail(code::INVALID, "a session's purpose is fixed when it is made");
   }
-  for (const std::string& text : revoke.rules())
-    SPACE_TRY(take(*network.mutable_rules(), "rule", SPACE_TRY(parse_rule(text)).text, false));
+  *network.mutable_rules() =
+      SPACE_TRY(changed_rules(network.rules(), allow.rules(), revoke.rules()));
   for (const std::string& name : revoke.policies())
-    SPACE_TRY(take(*network.mutable_policies(), "policy", name, true));
+    SPACE_TRY(take(*network.mutable_policies(), "policy", name));
   for (const std::string& name : revoke.secrets())
-    SPACE_TRY(take(*network.mutable_secrets(), "secret", name, true));
+    SPACE_TRY(take(*network.mutable_secrets(), "secret", name));
 
-  for (const std::string& text : allow.rules())
-    put(*network.mutable_rules(), SPACE_TRY(parse_rule(text)).text);
   for (const std::string& name : allow.policies()) {
     SPACE_TRY(find_policy(settings, canonical_name(name), {tenant, session, network.purpose()}));
     put(*network.mutable_policies(), canonical_name(name));
@@ -163,6 +184,7 @@ permissions permissions_of(const std::string& tenant, const pb::Session& session
   }
   for (const std::string& name : network.secrets()) {
     const shared_secret found = vault.find(tenant, name).value_or(nullptr);
+    all.secrets.push_back(found);
     if (!found) {
       all.lapsed += concat("; the secret ", name, " was removed");
       continue;

@@ -26,6 +26,7 @@ struct ceiling {
 
 struct permissions {
   std::vector<grant> grants;
+  std::vector<shared_secret> secrets;  // In the session's order. Null for one that was removed.
   std::vector<shared_secret> former_secrets;  // No longer put in, and still scrubbed.
   std::string lapsed;  // Why a secret or policy of the session gives nothing.
   egress::ceiling ceiling;

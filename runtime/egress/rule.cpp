@@ -34,11 +34,14 @@ bool only_of(std::string_view text, std::string_view allowed) {
 }
 
 bool matches_glob(std::string_view pattern, std::string_view text) {
-  const size_t first_star = pattern.find('*');
-  if (first_star == nowhere) return pattern == text;
+  // Of a host's many rules, most end here within a few letters.
+  const auto [in_pattern, in_text] = std::ranges::mismatch(
+      pattern, text, [](char wanted, char given) { return wanted == given && wanted != '*'; });
+  if (in_pattern == pattern.end()) return in_text == text.end();
+  if (*in_pattern != '*') return false;
+  const size_t first_star = in_pattern - pattern.begin();
   const size_t last_star = pattern.rfind('*');
   const std::string_view tail = pattern.substr(last_star + 1);
-  if (!text.starts_with(pattern.substr(0, first_star))) return false;
   text.remove_prefix(first_star);
   if (!text.ends_with(tail)) return false;
   text.remove_suffix(tail.size());
@@ -52,12 +55,13 @@ bool matches_glob(std::string_view pattern, std::string_view text) {
 }
 
 result<std::vector<std::string>> parse_methods(std::string_view text) {
+  static const auto known = split(known_methods, " ");
   std::vector<std::string> methods;
   for (const std::string_view given : split(text, ", \t|")) {
     std::string method(given);
     for (char& letter : method)
       letter = static_cast<char>(std::toupper(static_cast<uint8_t>(letter)));
-    if (std::ranges::count(split(known_methods, " "), method) == 0) {
+    if (std::ranges::count(known, method) == 0) {
       return fail(code::INVALID, in_quotes(given),
                   " is not an HTTP method; give each destination as a rule of its own");
     }
@@ -176,8 +180,9 @@ bool rule::covers(const destination& target) const {
 
 bool rule::admits(bool is_tls, std::string_view method, std::string_view request_path) const {
   if (scheme == (is_tls ? scheme::http : scheme::https)) return false;
-  if (!methods.empty() && std::ranges::count(methods, method) == 0) return false;
-  return path.empty() || (matches_glob(path, request_path) && !is_ambiguous_path(request_path));
+  if (!path.empty() && (!matches_glob(path, request_path) || is_ambiguous_path(request_path)))
+    return false;
+  return methods.empty() || std::ranges::count(methods, method) > 0;
 }
 
 result<rule> parse_rule(std::string_view text) {

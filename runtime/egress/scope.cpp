@@ -11,7 +11,9 @@ scope::scope(engine& on, const pb::SessionRecord& record)
       tenant(record.tenant()),
       session_id(record.session().id()),
       epoch_(record.epoch()),
-      session_(record.session()) {}
+      session_(record.session()) {
+  session_.clear_defaults();
+}
 
 scope::~scope() {
   node.forget(*this);
@@ -23,16 +25,23 @@ scope::~scope() {
 }
 
 void scope::change(const pb::Network& network) {
-  {
-    const std::lock_guard lock(mutex_);
-    *session_.mutable_network() = network;
-  }
-  reconsider();
+  const std::lock_guard lock(mutex_);
+  *session_.mutable_network() = network;
+  if (permissions_) reconsider();
+}
+
+/// Most sessions of the tenant do not have the one that changed.
+void scope::on_secrets_changed() {
+  const std::lock_guard lock(mutex_);
+  const auto current = [this](const std::string& name) {
+    return node.kept.vault->find(tenant, name).value_or(nullptr);
+  };
+  if (permissions_ &&
+      !std::ranges::equal(session_.network().secrets(), permissions_->secrets, {}, current))
+    reconsider();
 }
 
 void scope::reconsider() {
-  const std::lock_guard lock(mutex_);
-  if (!permissions_) return;
   refresh_permissions();
   for (const std::shared_ptr<shard>& each : shards_) {
     if (each) each->loop.post([each] { each->reconsider(); });
@@ -44,11 +53,9 @@ void scope::refresh_permissions() {
   const auto before = permissions_ ? permissions_ : std::make_shared<const permissions>();
   permissions now = permissions_of(tenant, session_, node.settings, *node.kept.vault);
   auto& former = now.former_secrets = before->former_secrets;
-  for (const grant& had : before->grants) {
-    const auto is_same = [&](const grant& has) { return has.secret == had.secret; };
-    if (had.secret && std::ranges::none_of(now.grants, is_same) &&
-        std::ranges::count(former, had.secret) == 0)
-      former.insert(former.begin(), had.secret);
+  for (const shared_secret& had : before->secrets) {
+    if (had && std::ranges::count(now.secrets, had) == 0 && std::ranges::count(former, had) == 0)
+      former.insert(former.begin(), had);
   }
   former.resize(std::min(former.size(), max_former_secrets));
   permissions_ = std::make_shared<permissions>(std::move(now));

@@ -23,7 +23,7 @@ class scope {
   /// No request is decided by the old permissions after these, and connections that the new ones
   /// do not allow end within moments.
   void change(const pb::Network& network);
-  void reconsider();
+  void on_secrets_changed();
 
   /// Rises with each of those.
   uint64_t version() const { return version_; }
@@ -51,6 +51,8 @@ class scope {
   const std::string session_id;
 
  private:
+  // Under the mutex.
+  void reconsider();
   void refresh_permissions();
 
   const uint64_t epoch_;

@@ -10,16 +10,16 @@ namespace {
 
 // A released step never changes: add another.
 constexpr std::array migrations{
-    // `uploaded` is the snapshot that a session would resume from on another node.
+    // `uploaded` is the snapshot that a session would resume from on another node. Tables with
+    // large rows have rowids, or SQLite would read each row that a search passes.
     R"(CREATE TABLE sessions (id BLOB PRIMARY KEY, tenant BLOB, name BLOB, epoch BLOB, sandbox BLOB,
-                              uploaded BLOB, record BLOB NOT NULL) WITHOUT ROWID;
+                              uploaded BLOB, record BLOB NOT NULL);
        CREATE UNIQUE INDEX sessions_by_name ON sessions (tenant, name) WHERE length(name) > 0;
        CREATE INDEX sessions_by_tenant ON sessions (tenant);
        CREATE INDEX sessions_by_epoch ON sessions (epoch) WHERE length(epoch) > 0;
        CREATE TABLE templates (tenant BLOB, name BLOB, record BLOB NOT NULL,
                                PRIMARY KEY (tenant, name)) WITHOUT ROWID;
-       CREATE TABLE snapshots (id BLOB PRIMARY KEY, tenant BLOB, kept BLOB,
-                               record BLOB NOT NULL) WITHOUT ROWID;
+       CREATE TABLE snapshots (id BLOB PRIMARY KEY, tenant BLOB, kept BLOB, record BLOB NOT NULL);
        CREATE INDEX snapshots_by_tenant ON snapshots (tenant, kept);
        CREATE TABLE records (kind BLOB, key BLOB, record BLOB NOT NULL,
                              PRIMARY KEY (kind, key)) WITHOUT ROWID;
