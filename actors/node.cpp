@@ -289,32 +289,56 @@ class node : public actor_state {
     if (settings.idle_time > 0ms) period = std::min(period, settings.idle_time);
     for (;;) {
       co_await sleep_for(period);
-      for (const auto& [id, actor] : sessions_.actors()) tell(actor, tick());
+      co_await tick_sessions();
       snapshots_.drop_stale_copies();
     }
+  }
+
+  /// A few at a time, since each reads a counter on this thread while requests wait.
+  task<> tick_sessions() {
+    constexpr int at_once = 32;
+    const auto& actors = sessions_.actors();
+    int told = 0;
+    for (auto next = actors.begin(); next != actors.end();) {
+      const std::string id = next->first;
+      tell(next->second, tick());
+      if (++told % at_once == 0) co_await sleep_for(2ms);
+      next = actors.upper_bound(id);
+    }
+    co_return {};
+  }
+
+  task<memory_policy::sizes> measure_sessions() {
+    const auto& actors = sessions_.actors();
+    std::vector<std::pair<std::string, std::string>> sandboxes;
+    sandboxes.reserve(actors.size());
+    for (const auto& [id, actor] : actors) sandboxes.emplace_back(id, directory_.at(id).sandbox());
+    auto measure = [&host = host, all = std::move(sandboxes)]() -> result<memory_policy::sizes> {
+      memory_policy::sizes each;
+      for (const auto& [id, sandbox] : all)
+        each[id] = host.backends.of(sandbox).measure(sandbox).memory_bytes();
+      return each;
+    };
+    SPACE_CO_TRY(each, co_await run_on(host.requests, measure));
+    std::erase_if(each, [&](const auto& size) { return !actors.contains(size.first); });
+    co_return each;
   }
 
   task<> watch_memory() {
     struct reading {
       uint64_t host_available = 0;
       uint64_t used = 0;
-      memory_policy::sizes each;
     };
     const auto& actors = sessions_.actors();
     for (;;) {
-      std::map<std::string, std::string> sandboxes;
-      if (memory_.is_tight()) {
-        for (const auto& [id, actor] : actors) sandboxes[id] = directory_.at(id).sandbox();
-      }
-      auto measure = [&host = host, sandboxes]() -> result<reading> {
-        reading now{host_memory("MemAvailable"), host.backends.measure_all().memory_bytes(), {}};
-        for (const auto& [id, sandbox] : sandboxes)
-          now.each[id] = host.backends.of(sandbox).measure(sandbox).memory_bytes();
-        return now;
+      auto measure = [&host = host]() -> result<reading> {
+        return reading{host_memory("MemAvailable"), host.backends.measure_all().memory_bytes()};
       };
       SPACE_CO_TRY(now, co_await run_on(host.requests, measure));
-      std::erase_if(now.each, [&](const auto& size) { return !actors.contains(size.first); });
-      const auto change = memory_.on_reading(now.host_available, now.used, std::move(now.each),
+      result<memory_policy::sizes> each;
+      if (memory_.wants_sizes(now.host_available, now.used)) each = co_await measure_sessions();
+      SPACE_CO_CHECK(each);
+      const auto change = memory_.on_reading(now.host_available, now.used, std::move(*each),
                                              std::chrono::steady_clock::now());
       if (change) tell(actors.at(change->session), freeze_for_memory{change->frozen});
       pool_.set_refilling(!memory_.is_short() && check_lease(sessions_.epoch()));

@@ -9,6 +9,26 @@
 #include "runtime/os/text.hpp"
 
 namespace space {
+namespace {
+
+result<> check_room(const pb::SnapshotRecord& record, const snapshot_catalog::totals& held,
+                    const config& settings) {
+  if (held.snapshots >= settings.snapshots) {
+    return fail(code::LIMIT, "you already have ", settings.snapshots,
+                " snapshots (limits.snapshots in the node's config); remove some");
+  }
+  constexpr uint64_t max_settings_bytes = 256 * mebibyte;  // The node keeps them in memory.
+  if (held.settings_bytes >= max_settings_bytes) {
+    return fail(code::LIMIT, "the environments, labels and rules in your snapshots already take ",
+                format_size(max_settings_bytes), "; remove some");
+  }
+  const quotas allowed(settings, record.tenant());
+  if (record.info().kind() == pb::Snapshot::USER) SPACE_TRY(allowed.check_snapshots(held.kept));
+  const uint64_t more = record.facts().process_bytes();
+  return more > 0 ? allowed.check_saved_memory(held.process_bytes + more) : result<>();
+}
+
+}  // namespace
 
 void node_snapshots::enter(const std::vector<pb::SnapshotRecord>& stored) {
   for (const pb::SnapshotRecord& record : stored) catalog_.add(record);
@@ -20,15 +40,7 @@ result<pinned_snapshot> node_snapshots::publish(snapshot_taken taken) {
   pb::SnapshotRecord& record = taken.record;
   pb::Snapshot& info = *record.mutable_info();
   if (!sessions_.contains(info.session())) return fail(code::NOT_FOUND, "the session has ended");
-  if (catalog_.count(record.tenant()) >= owner_.host.settings.snapshots) {
-    return fail(code::LIMIT, "you already have ", owner_.host.settings.snapshots,
-                " snapshots (limits.snapshots in the node's config); remove some");
-  }
-  const quotas allowed(owner_.host.settings, record.tenant());
-  if (info.kind() == pb::Snapshot::USER)
-    SPACE_TRY(allowed.check_snapshots(catalog_.count_kept(record.tenant())));
-  if (const uint64_t more = record.facts().process_bytes(); more > 0)
-    SPACE_TRY(allowed.check_saved_memory(catalog_.saved_memory_bytes(record.tenant()) + more));
+  SPACE_TRY(check_room(record, catalog_.totals_of(record.tenant()), owner_.host.settings));
   const pb::SnapshotRecord* parent = catalog_.head_of(sessions_.at(info.session()));
   info.set_parent(parent != nullptr ? parent->info().id() : "");
   const bool continues = parent != nullptr && parent->sandbox() == record.sandbox();
@@ -43,10 +55,11 @@ result<pinned_snapshot> node_snapshots::publish(snapshot_taken taken) {
                  [&host, record] { return host.local.put(record); });
   events_.publish(record.tenant(), pb::Lifecycle::SNAPSHOT_TAKEN, info.session(), info.id());
   pinned_snapshot pinned = pin(&record);
-  *pinned.record.mutable_info()->mutable_parent() = catalog_.show(record).parent();
+  pinned.record.mutable_info()->set_parent(catalog_.shown_parent(record));
   if (info.kind() != pb::Snapshot::USER) {
-    for (const std::string& id : surplus_snapshots(
-             catalog_.of_session(info.session()), unix_ms_now(), host.settings.snapshot_interval)) {
+    for (const std::string& id :
+         surplus_snapshots(catalog_.automatic_of(info.session()), unix_ms_now(),
+                           host.settings.snapshot_interval)) {
       if (!is_needed(id)) erase(id);
     }
   }
@@ -109,7 +122,7 @@ void node_snapshots::hide(const std::string& id) {
 
 uint64_t node_snapshots::drop_rolling(const std::string& session) {
   uint64_t dropped = 0;
-  for (const pb::SnapshotRecord* record : catalog_.of_session(session)) {
+  for (const pb::SnapshotRecord* record : catalog_.automatic_of(session)) {
     if (record->info().kind() != pb::Snapshot::ROLLING || is_needed(record->info().id())) continue;
     erase(std::string(record->info().id()));
     ++dropped;

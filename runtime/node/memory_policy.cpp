@@ -46,11 +46,26 @@ void memory_policy::on_session_ended(const std::string& session, const std::stri
   if (peak > 0) peaks_[kind_of_work] = peak;
 }
 
+uint64_t memory_policy::available_with(uint64_t host_available, uint64_t used_by_sandboxes) const {
+  return std::min(host_available, budget_ - std::min(budget_, used_by_sandboxes));
+}
+
+bool memory_policy::wants_sizes(uint64_t host_available, uint64_t used_by_sandboxes) const {
+  const uint64_t available = available_with(host_available, used_by_sandboxes);
+  if (available < 2 * reserve_) return true;
+  const auto [least, most] = std::minmax(used_by_sandboxes, used_at_last_sizes_);
+  return available < budget_ / 2 && (last_sizes_.empty() || most - least >= reserve_ / 16);
+}
+
 std::optional<memory_policy::change> memory_policy::on_reading(uint64_t host_available,
                                                                uint64_t used_by_sandboxes,
                                                                sizes each, time_point now) {
-  available_ = std::min(host_available, budget_ - std::min(budget_, used_by_sandboxes));
-  sizes before = std::exchange(last_sizes_, std::move(each));
+  available_ = available_with(host_available, used_by_sandboxes);
+  sizes before;
+  if (!is_tight() || wants_sizes(host_available, used_by_sandboxes)) {
+    before = std::exchange(last_sizes_, std::move(each));
+    used_at_last_sizes_ = used_by_sandboxes;
+  }
   const bool is_deadlocked = frozen_.size() > 1 && now - last_change_ > deadlock_time;
   if (!frozen_.empty() && (available_ >= 2 * reserve_ || is_deadlocked)) {
     let_through_ = is_deadlocked ? frozen_.front() : "";

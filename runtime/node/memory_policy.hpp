@@ -30,8 +30,11 @@ class memory_policy {
     bool frozen;
   };
 
-  /// `each` may be empty unless `is_tight`. When several frozen sessions have waited for each other
-  /// in vain, the first is let through, so that its end can make room for the next.
+  /// Whether that reading needs each session's size, which costs a few system calls for each.
+  bool wants_sizes(uint64_t host_available, uint64_t used_by_sandboxes) const;
+
+  /// `each` may be empty unless `wants_sizes`. When several frozen sessions have waited for each
+  /// other in vain, the first is let through, so that its end can make room for the next.
   std::optional<change> on_reading(uint64_t host_available, uint64_t used_by_sandboxes, sizes each,
                                    time_point now);
 
@@ -49,12 +52,15 @@ class memory_policy {
     time_point until;
   };
 
+  uint64_t available_with(uint64_t host_available, uint64_t used_by_sandboxes) const;
+
   uint64_t budget_;
   uint64_t reserve_;
   uint64_t available_;
   std::deque<reservation> reservations_;
   std::map<std::string, uint64_t> peaks_;
   sizes last_sizes_;
+  uint64_t used_at_last_sizes_ = 0;
   std::deque<std::string> frozen_;
   time_point last_change_;
   std::string let_through_;

@@ -1,7 +1,5 @@
 #include "runtime/node/session_directory.hpp"
 
-#include <algorithm>
-
 #include "runtime/node/session_rules.hpp"
 #include "runtime/os/text.hpp"
 
@@ -12,7 +10,16 @@ std::pair<std::string, std::string> name_key(const pb::SessionRecord& record) {
   return {record.tenant(), canonical_name(record.session().name())};
 }
 
+auto place_in_list(const pb::SessionRecord& record) {
+  return std::tuple(record.tenant(), record.session().created_unix_ms(), record.session().id());
+}
+
 }  // namespace
+
+void session_directory::enlist(const pb::SessionRecord& record) {
+  if (record.session().lifetime() != pb::UNTIL_KEPT)
+    (listed_[place_in_list(record)] = record.session()).clear_defaults();
+}
 
 void session_directory::count(const pb::SessionRecord& record, int change) {
   const pb::Session& session = record.session();
@@ -37,6 +44,7 @@ result<> session_directory::add(const pb::SessionRecord& record, bool starting) 
   }
   entries_[session.id()] = {record, starting};
   count(record, +1);
+  if (!starting) enlist(record);
   return {};
 }
 
@@ -45,12 +53,15 @@ void session_directory::update(const pb::SessionRecord& record) {
   if (found == entries_.end()) return;
   count(found->second.record, -1);
   count(record, +1);
+  listed_.erase(place_in_list(found->second.record));
+  enlist(record);
   found->second = {record, false};
 }
 
 pb::SessionRecord session_directory::remove(const std::string& id) {
   pb::SessionRecord record = std::move(entries_.extract(id).mapped().record);
   ids_by_name_.erase(name_key(record));
+  listed_.erase(place_in_list(record));
   count(record, -1);
   return record;
 }
@@ -70,20 +81,10 @@ result<std::string> session_directory::find(const std::string& tenant,
 pb::SessionList session_directory::list(const std::string& tenant,
                                         const pb::ListSessions& filter) const {
   pb::SessionList listed;
-  for (const auto& [id, each] : entries_) {
-    const bool is_unfinished = each.starting || each.record.session().lifetime() == pb::UNTIL_KEPT;
-    if (is_unfinished || each.record.tenant() != tenant ||
-        !has_labels(each.record.session(), filter)) {
-      continue;
-    }
-    pb::Session& shown = *listed.add_sessions() = each.record.session();
-    shown.clear_defaults();  // They can be large, and `inspect` has them.
+  for (auto each = listed_.lower_bound({tenant, INT64_MIN, ""});
+       each != listed_.end() && std::get<0>(each->first) == tenant; ++each) {
+    if (has_labels(each->second, filter)) *listed.add_sessions() = each->second;
   }
-  auto& sessions = *listed.mutable_sessions();
-  std::stable_sort(sessions.pointer_begin(), sessions.pointer_end(),
-                   [](const auto* left, const auto* right) {
-                     return left->created_unix_ms() < right->created_unix_ms();
-                   });
   return listed;
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <tuple>
 
 #include "messages/cluster.pb.h"
 #include "messages/result.hpp"
@@ -44,9 +45,12 @@ class session_directory {
   };
 
   void count(const pb::SessionRecord& record, int change);
+  void enlist(const pb::SessionRecord& record);
 
   std::map<std::string, entry> entries_;
   std::map<std::pair<std::string, std::string>, std::string> ids_by_name_;
+  /// By tenant, time of creation and id. Without their defaults, which can be large.
+  std::map<std::tuple<std::string, int64_t, std::string>, pb::Session> listed_;
   std::map<std::string, int> needed_;
   std::map<std::string, size_t> by_tenant_;
   std::array<size_t, pb::State_ARRAYSIZE> by_state_{};

@@ -10,7 +10,7 @@ namespace {
 
 template <class Index>
 const typename Index::mapped_type& entries_of(const Index& index, const std::string& key) {
-  static const typename Index::mapped_type none;
+  static const typename Index::mapped_type none{};
   const auto found = index.find(key);
   return found == index.end() ? none : found->second;
 }
@@ -21,52 +21,91 @@ void unlist(Index& index, const std::string& key, const Entry& entry) {
   if (index[key].empty()) index.erase(key);
 }
 
+template <class Timeline>
+std::vector<const pb::SnapshotRecord*> records_along(const Timeline& entries) {
+  std::vector<const pb::SnapshotRecord*> records;
+  records.reserve(entries.size());
+  for (const auto* each : entries) records.push_back(&each->record);
+  return records;
+}
+
 }  // namespace
+
+bool snapshot_catalog::is_older::operator()(const entry* one, const entry* other) const {
+  const auto place = [](const entry* each) {
+    return std::tuple(each->brief.created_unix_ms(), each->record.facts().generation(),
+                      std::string_view(each->brief.id()));
+  };
+  return place(one) < place(other);
+}
+
+void snapshot_catalog::tally(const pb::SnapshotRecord& record, int change) {
+  const pb::Snapshot& info = record.info();
+  totals& sums = totals_[record.tenant()];
+  sums.snapshots += change;
+  if (info.kind() == pb::Snapshot::USER && !record.removed()) sums.kept += change;
+  sums.process_bytes += change * record.facts().process_bytes();
+  sums.settings_bytes += change * info.settings().ByteSizeLong();
+  by_kind_.at(info.kind()) += change;
+}
 
 void snapshot_catalog::add(const pb::SnapshotRecord& record) {
   const pb::Snapshot& info = record.info();
-  records_[info.id()] = record;
-  by_tenant_[record.tenant()].insert(info.id());
-  if (info.kind() == pb::Snapshot::USER && !record.removed())
-    kept_by_tenant_[record.tenant()].insert(info.id());
-  by_session_[info.session()].insert(info.id());
+  const auto [place, is_new] = entries_.try_emplace(info.id(), entry{record, info});
+  if (!is_new) return;
+  entry* const added = &place->second;
+  added->brief.clear_settings();
+  by_tenant_[record.tenant()].insert(added);
+  by_session_[info.session()].insert(added);
+  if (info.kind() != pb::Snapshot::USER) automatic_by_session_[info.session()].insert(added);
   by_parent_[info.parent()].insert(info.id());
   if (!record.token().empty()) by_token_[info.session() + record.token()].insert(info.id());
   by_template_[info.settings().template_digest()].insert(info.id());
   by_sandbox_[record.sandbox()].emplace(record.facts().generation(), info.id());
-  ++by_kind_.at(info.kind());
+  tally(record, +1);
 }
 
 void snapshot_catalog::hide(const std::string& id) {
-  records_.at(id).set_removed(true);
-  unlist(kept_by_tenant_, records_.at(id).tenant(), id);
+  pb::SnapshotRecord& record = entries_.at(id).record;
+  tally(record, -1);
+  record.set_removed(true);
+  tally(record, +1);
 }
 
 std::vector<pb::SnapshotRecord> snapshot_catalog::erase(const std::string& id) {
-  const pb::SnapshotRecord record = std::move(records_.extract(id).mapped());
+  const auto place = entries_.find(id);
+  const entry* const doomed = &place->second;
+  const pb::SnapshotRecord& record = doomed->record;
   const pb::Snapshot& info = record.info();
-  unlist(by_tenant_, record.tenant(), id);
-  unlist(kept_by_tenant_, record.tenant(), id);
-  unlist(by_session_, info.session(), id);
+  unlist(by_tenant_, record.tenant(), doomed);
+  unlist(by_session_, info.session(), doomed);
+  unlist(automatic_by_session_, info.session(), doomed);
   unlist(by_parent_, info.parent(), id);
   unlist(by_token_, info.session() + record.token(), id);
   unlist(by_template_, info.settings().template_digest(), id);
   unlist(by_sandbox_, record.sandbox(), std::pair(record.facts().generation(), id));
-  --by_kind_.at(info.kind());
+  tally(record, -1);
 
   std::vector<pb::SnapshotRecord> children;
   for (const std::string& child : entries_of(by_parent_, id)) {
-    records_.at(child).mutable_info()->set_parent(info.parent());
+    pb::SnapshotRecord& orphan = entries_.at(child).record;
+    orphan.mutable_info()->set_parent(info.parent());
     by_parent_[info.parent()].insert(child);
-    children.push_back(records_.at(child));
+    children.push_back(orphan);
   }
   by_parent_.erase(id);
+  entries_.erase(place);
   return children;
 }
 
+const snapshot_catalog::entry* snapshot_catalog::entry_of(const std::string& id) const {
+  const auto found = entries_.find(id);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
 const pb::SnapshotRecord* snapshot_catalog::get(const std::string& id) const {
-  const auto found = records_.find(id);
-  return found == records_.end() ? nullptr : &found->second;
+  const entry* found = entry_of(id);
+  return found == nullptr ? nullptr : &found->record;
 }
 
 result<const pb::SnapshotRecord*> snapshot_catalog::find(const std::string& tenant,
@@ -76,19 +115,14 @@ result<const pb::SnapshotRecord*> snapshot_catalog::find(const std::string& tena
   return fail(code::NOT_FOUND, "snapshot ", in_quotes(trim(typed)), " not found");
 }
 
-std::vector<const pb::SnapshotRecord*> snapshot_catalog::in_order(const ids& chosen) const {
-  std::vector<const pb::SnapshotRecord*> ordered;
-  ordered.reserve(chosen.size());
-  for (const std::string& id : chosen) ordered.push_back(get(id));
-  std::ranges::sort(ordered, {}, [](const pb::SnapshotRecord* record) {
-    return std::pair(record->info().created_unix_ms(), record->facts().generation());
-  });
-  return ordered;
-}
-
 std::vector<const pb::SnapshotRecord*> snapshot_catalog::of_session(
     const std::string& session) const {
-  return in_order(entries_of(by_session_, session));
+  return records_along(entries_of(by_session_, session));
+}
+
+std::vector<const pb::SnapshotRecord*> snapshot_catalog::automatic_of(
+    const std::string& session) const {
+  return records_along(entries_of(automatic_by_session_, session));
 }
 
 const pb::SnapshotRecord* snapshot_catalog::head_of(const pb::SessionRecord& session) const {
@@ -121,10 +155,14 @@ uint64_t snapshot_catalog::common_generation(const std::string& first,
                ? parent
                : nullptr;
   };
-  std::set<const pb::SnapshotRecord*> above_first;
-  for (const auto* step = get(first); step != nullptr; step = above(step)) above_first.insert(step);
-  for (const auto* step = get(second); step != nullptr; step = above(step)) {
-    if (above_first.contains(step)) return step->facts().generation();
+  const pb::SnapshotRecord* step = get(first);
+  const pb::SnapshotRecord* other = get(second);
+  if (step == nullptr || other == nullptr) return 0;
+  // In turns, so that neither goes far above where they meet.
+  for (std::set<const pb::SnapshotRecord*> passed; step != nullptr;) {
+    if (!passed.insert(step).second) return step->facts().generation();
+    step = above(step);
+    if (other != nullptr) std::swap(step, other);
   }
   return 0;
 }
@@ -134,54 +172,46 @@ const pb::SnapshotRecord* snapshot_catalog::nearest_shown(const pb::SnapshotReco
   return record;
 }
 
-pb::Snapshot snapshot_catalog::show(const pb::SnapshotRecord& record) const {
-  pb::Snapshot info = record.info();
-  info.clear_settings();
-  const pb::SnapshotRecord* parent = nearest_shown(get(info.parent()));
-  info.set_parent(parent != nullptr ? parent->info().id() : "");
-  return info;
+std::string snapshot_catalog::shown_parent(const pb::SnapshotRecord& record) const {
+  const pb::SnapshotRecord* parent = nearest_shown(get(record.info().parent()));
+  return parent != nullptr ? parent->info().id() : "";
 }
 
-pb::SnapshotList snapshot_catalog::shown(const std::string& tenant, const ids& chosen) const {
-  pb::SnapshotList listed;
-  for (const pb::SnapshotRecord* record : in_order(chosen)) {
-    if (!record->removed() && record->tenant() == tenant) *listed.add_snapshots() = show(*record);
-  }
-  return listed;
+void snapshot_catalog::show_in(pb::SnapshotList& listed, const std::string& tenant,
+                               const entry& each) const {
+  if (each.record.removed() || each.record.tenant() != tenant) return;
+  (*listed.add_snapshots() = each.brief).set_parent(shown_parent(each.record));
 }
 
 pb::SnapshotList snapshot_catalog::list(const std::string& tenant) const {
-  return shown(tenant, entries_of(by_tenant_, tenant));
+  pb::SnapshotList listed;
+  for (const entry* each : entries_of(by_tenant_, tenant)) show_in(listed, tenant, *each);
+  return listed;
 }
 
 pb::SnapshotList snapshot_catalog::history(const std::string& tenant, const std::string& session,
                                            const pb::SnapshotRecord* head) const {
-  std::vector<const pb::SnapshotRecord*> tips = of_session(session);
-  tips.push_back(head);
-  ids chosen;
-  for (const pb::SnapshotRecord* step : tips) {
-    while (step != nullptr && chosen.insert(step->info().id()).second)
-      step = get(step->info().parent());
-  }
-  pb::SnapshotList listed = shown(tenant, chosen);
+  const timeline& own = entries_of(by_session_, session);
+  timeline inherited;
+  const auto inherit = [&](const std::string& id) {
+    const entry* step = entry_of(id);
+    while (step != nullptr && step->brief.session() != session && inherited.insert(step).second)
+      step = entry_of(step->record.info().parent());
+  };
+  for (const entry* each : own) inherit(each->record.info().parent());
+  if (head != nullptr) inherit(head->info().id());
+
+  std::vector<const entry*> all;
+  std::ranges::merge(own, inherited, std::back_inserter(all), is_older());
+  pb::SnapshotList listed;
+  for (const entry* each : all) show_in(listed, tenant, *each);
   if (const pb::SnapshotRecord* visible = nearest_shown(head))
     listed.set_head(visible->info().id());
   return listed;
 }
 
-size_t snapshot_catalog::count_kept(const std::string& tenant) const {
-  return entries_of(kept_by_tenant_, tenant).size();
-}
-
-uint64_t snapshot_catalog::saved_memory_bytes(const std::string& tenant) const {
-  uint64_t sum = 0;
-  for (const std::string& id : entries_of(by_tenant_, tenant))
-    sum += records_.at(id).facts().process_bytes();
-  return sum;
-}
-
-size_t snapshot_catalog::count(const std::string& tenant) const {
-  return entries_of(by_tenant_, tenant).size();
+snapshot_catalog::totals snapshot_catalog::totals_of(const std::string& tenant) const {
+  return entries_of(totals_, tenant);
 }
 
 }  // namespace space

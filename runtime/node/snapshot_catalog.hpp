@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <unordered_map>
 
 #include "messages/cluster.pb.h"
 #include "messages/result.hpp"
@@ -27,6 +28,9 @@ class snapshot_catalog {
   /// Oldest first.
   std::vector<const pb::SnapshotRecord*> of_session(const std::string& session) const;
 
+  /// Likewise, but for the user's own, which can be any number.
+  std::vector<const pb::SnapshotRecord*> automatic_of(const std::string& session) const;
+
   /// The snapshot that a session's files continue from, or null.
   const pb::SnapshotRecord* head_of(const pb::SessionRecord& session) const;
 
@@ -45,31 +49,44 @@ class snapshot_catalog {
   pb::SnapshotList history(const std::string& tenant, const std::string& session,
                            const pb::SnapshotRecord* head) const;
 
-  /// As a tenant sees it: without its settings, and with a parent that is not hidden.
-  pb::Snapshot show(const pb::SnapshotRecord& record) const;
+  /// As a tenant sees it: its nearest ancestor that is not hidden, or nothing.
+  std::string shown_parent(const pb::SnapshotRecord& record) const;
 
   bool uses_template(const std::string& digest) const { return by_template_.contains(digest); }
-  size_t count(const std::string& tenant) const;
   size_t count(pb::Snapshot::Kind kind) const { return by_kind_.at(kind); }
 
-  /// Those that the tenant took on purpose and has not removed.
-  size_t count_kept(const std::string& tenant) const;
-
-  /// Of the processes in all its snapshots, hidden ones included.
-  uint64_t saved_memory_bytes(const std::string& tenant) const;
+  /// All of a tenant's, hidden ones included.
+  struct totals {
+    size_t snapshots = 0;
+    size_t kept = 0;  // Those that it took on purpose and has not removed.
+    uint64_t process_bytes = 0;
+    uint64_t settings_bytes = 0;
+  };
+  totals totals_of(const std::string& tenant) const;
 
  private:
+  struct entry {
+    pb::SnapshotRecord record;
+    pb::Snapshot brief;  // Without its settings, which can be large.
+  };
+  struct is_older {
+    bool operator()(const entry* one, const entry* other) const;
+  };
+  using timeline = std::set<const entry*, is_older>;
+  using timelines = std::map<std::string, timeline>;
   using ids = std::set<std::string>;
   using index = std::map<std::string, ids>;
 
+  const entry* entry_of(const std::string& id) const;
+  void tally(const pb::SnapshotRecord& record, int change);
   const pb::SnapshotRecord* nearest_shown(const pb::SnapshotRecord* record) const;
-  std::vector<const pb::SnapshotRecord*> in_order(const ids& chosen) const;
-  pb::SnapshotList shown(const std::string& tenant, const ids& chosen) const;
+  void show_in(pb::SnapshotList& listed, const std::string& tenant, const entry& each) const;
 
-  std::map<std::string, pb::SnapshotRecord> records_;
-  index by_tenant_;
-  index kept_by_tenant_;
-  index by_session_;
+  std::unordered_map<std::string, entry> entries_;
+  std::map<std::string, totals> totals_;
+  timelines by_tenant_;
+  timelines by_session_;
+  timelines automatic_by_session_;
   index by_parent_;
   index by_token_;
   index by_template_;

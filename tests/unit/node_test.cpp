@@ -163,6 +163,22 @@ TEST(MemoryPolicy, FreezesTheFastestGrowerAndNotTheLargest) {
   EXPECT_TRUE(policy.admit("new", "work", gibibyte, {}));
 }
 
+TEST(MemoryPolicy, MeasuresEachSessionOnlyWhileTheirUseMovesOrRoomIsShort) {
+  constexpr uint64_t plenty = 64 * gibibyte;
+  memory_policy policy(1000 * mebibyte);
+  EXPECT_FALSE(policy.wants_sizes(plenty, 400 * mebibyte));
+  EXPECT_TRUE(policy.wants_sizes(plenty, 700 * mebibyte));
+  policy.on_reading(plenty, 700 * mebibyte, {{"large", 600 * mebibyte}, {"fast", 100 * mebibyte}},
+                    {});
+  EXPECT_FALSE(policy.wants_sizes(plenty, 701 * mebibyte));
+  policy.on_reading(plenty, 701 * mebibyte, {}, {});
+  EXPECT_TRUE(policy.wants_sizes(plenty, 720 * mebibyte));
+  EXPECT_TRUE(policy.wants_sizes(50 * mebibyte, 700 * mebibyte));
+  const auto frozen = policy.on_reading(plenty, 950 * mebibyte,
+                                        {{"large", 600 * mebibyte}, {"fast", 350 * mebibyte}}, {});
+  EXPECT_TRUE(frozen && frozen->session == "fast");
+}
+
 TEST(MemoryPolicy, SessionsThatWaitForEachOtherAreLetThroughOneByOne) {
   memory_policy policy(1000 * mebibyte);
   const auto read = [&](uint64_t first, uint64_t second, std::chrono::seconds time) {

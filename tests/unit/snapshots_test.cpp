@@ -61,6 +61,34 @@ TEST_F(family, ChildrenPassToTheirGrandparent) {
   EXPECT_EQ(catalog.common_generation("c", "d"), 0);
 }
 
+TEST_F(family, TotalsFollowEveryChange) {
+  pb::SnapshotRecord kept = snapshot_of("trunk", "e", "c", 5, pb::Snapshot::USER);
+  kept.mutable_facts()->set_process_bytes(7);
+  kept.mutable_info()->mutable_settings()->set_name(std::string(1000, 'x'));
+  const auto sums = [this] {
+    const snapshot_catalog::totals all = catalog.totals_of("ann");
+    return std::vector{all.snapshots, all.kept, all.process_bytes, all.settings_bytes / 1000};
+  };
+  catalog.add(kept);
+  EXPECT_THAT(sums(), ElementsAre(5, 1, 7, 1));
+  EXPECT_EQ(catalog.automatic_of("trunk").size(), 3);
+  EXPECT_FALSE(catalog.list("ann").snapshots(4).has_settings());
+  catalog.hide("e");
+  catalog.hide("e");
+  EXPECT_THAT(sums(), ElementsAre(5, 0, 7, 1));
+  catalog.erase("e");
+  EXPECT_THAT(sums(), ElementsAre(4, 0, 0, 0));
+}
+
+TEST_F(family, TheCommonAncestorIsFoundFromEitherSideAtAnyDepth) {
+  catalog.add(snapshot_of("twig", "e", "d", 5));
+  catalog.add(snapshot_of("twig", "f", "e", 6));
+  for (const auto& [other, generation] : {std::pair("a", 1), {"c", 2}, {"f", 6}, {"", 0}}) {
+    EXPECT_EQ(catalog.common_generation("f", other), generation);
+    EXPECT_EQ(catalog.common_generation(other, "f"), generation);
+  }
+}
+
 TEST_F(family, TheHeadIsTheNewestOfItsFilesOrElseTheirOrigin) {
   pb::SessionRecord twig;
   twig.set_sandbox("files of twig");
