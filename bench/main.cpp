@@ -44,6 +44,7 @@ constexpr auto rows = std::to_array<row>({
     {"e2b", e2b_row},
     {"interfaces", interfaces_row},
     {"sustained", sustained_row},
+    {"scale", scale_row},
     {"scheduler", scheduler_row},
     {"cluster", cluster_row},
 });

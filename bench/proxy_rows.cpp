@@ -1,10 +1,10 @@
 // Egress beside nginx and Squid. bench/servers sets those up, and bench/load is the client.
-#include <cstdlib>
 #include <filesystem>
+#include <functional>
 
+#include "bench/proxied.hpp"
 #include "bench/race.hpp"
 #include "bench/rows.hpp"
-#include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 
 namespace space::bench {
@@ -22,44 +22,12 @@ struct route {
   }
 };
 
-/// A fresh node, with a session that has the clients and may use the upstream's key.
-struct proxied {
-  std::unique_ptr<test_node> node;
-  std::string session;
-  program load;
-};
-
-result<proxied> set_up(testbed& bed) {
-  SPACE_TRY(run({bed.script("servers"), bed.path("")}));
-  ::setenv("SSL_CERT_FILE", bed.path("servers/ca.pem").c_str(), 1);
-  auto node = bed.another_node("egress", "metrics.listen = \"\"\n");
-  ::unsetenv("SSL_CERT_FILE");
-  proxied made{SPACE_TRY(std::move(node))};
-  const program space = bed.space_at(made.node->address());
-  SPACE_TRY(run(program{"/bin/sh", "-c", R"("$@" <"$0")", bed.path("servers/key")} + space +
-                program{"secret", "set", "BENCH_KEY", "--host", "api.bench.test"}));
-  made.session = SPACE_TRY(output_of(space + program{"create", "--secret", "BENCH_KEY", "--allow",
-                                                     "tcp://opaque.bench.test:443", "--copy",
-                                                     bed.path("servers/kit:/kit")}));
-  made.load = space + program{"exec", made.session, "--", "/kit/load"};
-  ::sync();
-  return made;
-}
-
 route peer_route(const testbed& bed, std::string name, std::string host) {
   return {std::move(name), {bed.path("servers/kit/load")}, std::move(host)};
 }
 
-/// The client times itself, so that its own start counts for no one.
 contender loading(const route& way, const program& arguments, uint64_t expected_bytes = 0) {
-  return {way.name, [argv = way.load + arguments, expected_bytes]() -> result<seconds> {
-            const std::string answer = SPACE_TRY(output_of(argv));
-            const auto words = split(answer, " ");
-            const auto microseconds = to_number<double>(words.empty() ? "" : words.front());
-            if (!microseconds || (expected_bytes > 0 && to_number(words.back()) != expected_bytes))
-              return fail(code::INTERNAL, "the client reported ", in_quotes(answer));
-            return seconds(*microseconds / 1e6);
-          }};
+  return {way.name, std::bind_front(time_of_load, way.load + arguments, expected_bytes)};
 }
 
 schedule one_load_a_turn(const testbed& bed) {
@@ -74,7 +42,7 @@ figures rates_of(const measurement& record) {
 }  // namespace
 
 result<> https_row(testbed& bed) {
-  const proxied ours = SPACE_TRY(set_up(bed));
+  const proxied ours = SPACE_TRY(set_up_proxy(bed));
   std::vector<route> routes{{"SPACE", ours.load, "api"}, peer_route(bed, "nginx", "nginx")};
   if (!bed.leaves_out("squid")) routes.push_back(peer_route(bed, "squid", "squid"));
   for (const char* style : {"kept-alive", "fresh"}) {
@@ -98,7 +66,7 @@ result<> https_row(testbed& bed) {
 }
 
 result<> download_row(testbed& bed) {
-  const proxied ours = SPACE_TRY(set_up(bed));
+  const proxied ours = SPACE_TRY(set_up_proxy(bed));
   const uint64_t bytes = bed.is_short() ? 256 * mebibyte : gibibyte;
   SPACE_TRY(run(write_random(bed.path("servers/large"), bytes)));
   ::sync();
@@ -120,7 +88,7 @@ result<> download_row(testbed& bed) {
 }
 
 result<> connections_row(testbed& bed) {
-  const proxied ours = SPACE_TRY(set_up(bed));
+  const proxied ours = SPACE_TRY(set_up_proxy(bed));
   client api = SPACE_TRY(ours.node->connect());
   const int count = bed.is_short() ? 500 : 5000;
   // Each returns spaced's memory while its connections are open.

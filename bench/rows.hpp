@@ -11,6 +11,7 @@ result<> run_row(testbed& bed);
 result<> cold_row(testbed& bed);
 
 result<> sustained_row(testbed& bed);
+result<> scale_row(testbed& bed);
 
 result<> output_row(testbed& bed);
 result<> copy_row(testbed& bed);
