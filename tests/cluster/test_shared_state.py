@@ -169,3 +169,17 @@ def test_the_doctor_checks_the_cluster_and_the_bucket(cluster):
     shown = cluster.space("doctor", "--json").out.splitlines()
     outcomes = {check["name"]: check["outcome"] for check in map(json.loads, shown)}
     assert (outcomes["cluster"], outcomes["bucket"]) == ("passed", "passed")
+
+
+@pytest.mark.slow
+def test_allowed_requests_push_no_command_out_of_a_shared_log(start_cluster, net):
+    space = start_cluster({"audit.session_size": "64K"}, names="a").space
+    net.web("api.test")
+    session = space.create("--allow", "api.test")
+    flood = "for n in $(seq 25); do wget -qO- http://api.test/$(printf %03000d 0); done; true"
+    for number in range(3):
+        session.sh(f"{flood} {number}").text()
+    records = space.json("audit", session.id)
+    assert "".join(each["argv"][-1][-1] for each in records if each.get("argv")) == "001122"
+    assert sum(each["kind"] == "gap" for each in records) > 1
+    assert space.json("audit", "verify")[0]["intact"]
