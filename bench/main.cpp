@@ -41,6 +41,7 @@ constexpr auto rows = std::to_array<row>({
     {"microvm", microvm_row},
     {"image", image_row},
     {"docker", docker_row},
+    {"work", work_row},
     {"e2b", e2b_row},
     {"interfaces", interfaces_row},
     {"sustained", sustained_row},
@@ -70,7 +71,7 @@ result<int> bench_main(const cli::invocation& call) {
   std::vector<std::string> without;
   std::vector<std::string> names;
   line.flag("--short", chosen.is_short, "Fewer samples and smaller loads, for tuning");
-  line.option("--rootfs", "TARBALL", rootfs, "Use this in place of the default template");
+  line.option("--rootfs", "TARBALL", rootfs, "Use this in place of the default and dev templates");
   line.option("--without", "PEER,...", without,
               "Leave out docker, runc, runsc, bubblewrap or squid");
   line.more_arguments(names);
@@ -87,6 +88,7 @@ result<int> bench_main(const cli::invocation& call) {
   chosen.script_folder = SPACE_TRY(from_bench_run("BENCH_SCRIPTS"));
   chosen.guest_kernel = SPACE_TRY(from_bench_run("BENCH_GUEST_KERNEL"));
   chosen.rootfs_tarball = rootfs ? *rootfs : SPACE_TRY(from_bench_run("BENCH_ROOTFS"));
+  chosen.dev_tarball = rootfs ? *rootfs : SPACE_TRY(from_bench_run("BENCH_DEV_ROOTFS"));
 
   testbed bed(chosen);
   print_header();

@@ -37,6 +37,8 @@ result<> e2b_row(testbed& bed);
 
 result<> image_row(testbed& bed);
 
+result<> work_row(testbed& bed);
+
 result<> python_row(testbed& bed);
 result<> mcp_row(testbed& bed);
 result<> interfaces_row(testbed& bed);

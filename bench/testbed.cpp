@@ -29,11 +29,11 @@ result<std::unique_ptr<test_node>> testbed::another_node(const std::string& name
                           imports_template ? settings_.rootfs_tarball : "");
 }
 
-result<program> testbed::peer(const std::string& name) {
+result<program> testbed::peer(const std::string& name, const std::string& tarball) {
   if (leaves_out(name.substr(0, name.find('-')))) return program();
   if (!peers_.contains(name)) {
-    const std::string lines = SPACE_TRY(
-        output_of({script("peers"), name, settings_.work_folder, settings_.rootfs_tarball}));
+    const std::string lines =
+        SPACE_TRY(output_of({script("peers"), name, settings_.work_folder, tarball}));
     for (const std::string_view word : split(lines, "\n")) peers_[name].emplace_back(word);
   }
   return peers_[name];

@@ -10,6 +10,7 @@ namespace space::bench {
 struct settings {
   std::string work_folder;
   std::string rootfs_tarball;
+  std::string dev_tarball;
   std::string script_folder;
   std::string guest_kernel;
   bool is_short = false;
@@ -36,13 +37,15 @@ class testbed {
                                                   bool imports_template = true);
   const std::string& binaries() const { return binaries_; }
   const std::string& guest_kernel() const { return settings_.guest_kernel; }
+  const std::string& dev_tarball() const { return settings_.dev_tarball; }
   program space() const { return {binaries_ + "/space"}; }
   program space_at(const std::string& address) const {
     return program{"/usr/bin/env", "SPACE_ADDR=" + address} + space();
   }
 
   /// How the peer that bench/peers calls `name` is started. Empty if it is left out.
-  result<program> peer(const std::string& name);
+  result<program> peer(const std::string& name) { return peer(name, settings_.rootfs_tarball); }
+  result<program> peer(const std::string& name, const std::string& tarball);
 
  private:
   settings settings_;
