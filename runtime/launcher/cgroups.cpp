@@ -96,6 +96,10 @@ result<> remove_cgroup(int base, const std::string& path) {
   return {};
 }
 
+result<> excusing(int system_error, const result<>& outcome) {
+  return outcome || outcome.error().system_error == system_error ? result<>() : outcome;
+}
+
 uint64_t kernel_setting(const char* path) {
   return to_number(os::read_file(AT_FDCWD, path).value_or("")).value_or(32768);
 }
@@ -235,14 +239,16 @@ result<> cgroup_tree::set_limits(const std::string& id, const pb::Limits& limits
   SPACE_TRY(write(memory, id, is_v2_ ? "memory.max" : "memory.limit_in_bytes",
                   concat(limits.memory_bytes() + extra)));
   if (!is_v2_) {
-    // v1 counts socket buffers apart, and only once they have a limit.
-    SPACE_TRY(write(memory, id, "memory.kmem.tcp.limit_in_bytes", concat(limits.memory_bytes())));
+    // v1 counts socket buffers apart, and only once they have a limit. That file is deprecated.
+    SPACE_TRY(excusing(ENOENT, write(memory, id, "memory.kmem.tcp.limit_in_bytes",
+                                     concat(limits.memory_bytes()))));
   }
   SPACE_TRY(write(pids, id, "pids.max", concat(limits.processes() + 1)));  // One is the shepherd.
   if (limits.millicpus() == 0) return {};
   const uint64_t quota_us = limits.millicpus() * cpu_period_us / 1000;
-  return is_v2_ ? write(cpu, id, "cpu.max", concat(quota_us, ' ', cpu_period_us))
-                : write(cpu, id, "cpu.cfs_quota_us", concat(quota_us));
+  if (is_v2_) return write(cpu, id, "cpu.max", concat(quota_us, ' ', cpu_period_us));
+  // v1 refuses a quota above an ancestor's, which then is the limit.
+  return excusing(EINVAL, write(cpu, id, "cpu.cfs_quota_us", concat(quota_us)));
 }
 
 bool cgroup_tree::is_frozen(const std::string& id) const {
@@ -333,7 +339,8 @@ pb::Usage cgroup_tree::measure(const std::string& id) const {
   const auto statistic = [&](const char* name) {
     return table_value(statistics, concat(is_v2_ ? "" : "total_", name)).value_or(0);
   };
-  const uint64_t cache = statistic("active_file") + statistic("inactive_file");
+  const uint64_t cache =
+      statistic("active_file") + statistic("inactive_file") + statistic("slab_reclaimable");
   const uint64_t charged =
       to_number(read(memory, id, is_v2_ ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
   pb::Usage usage;

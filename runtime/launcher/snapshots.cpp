@@ -44,14 +44,14 @@ result<pb::SnapshotFacts> snapshot_sandbox(const host& here, const std::string& 
   if (request.with_processes()) return snapshot_with_processes(here, id, request.snapshot());
   if (is_hex(request.processes_of()) && !is_in_machine(id))
     return snapshot_with_saved_processes(here, id, request.snapshot(), request.processes_of());
-  if (!request.freeze() || here.cgroups.is_frozen(id))
-    return here.files.snapshot_volume(id, request.snapshot());
+  if (!request.freeze()) return here.files.snapshot_volume(id, request.snapshot());
+  const bool was_frozen = here.cgroups.is_told_to_freeze(id);
   // A snapshot waits for unwritten data. Most of that can go out while the workload still runs.
   constexpr uint64_t quick_to_write = 8 * mebibyte;
   if (here.cgroups.unwritten_bytes(id) > quick_to_write) ::syncfs(here.files.volumes());
   SPACE_TRY(here.cgroups.freeze(id, true));
   auto facts = here.files.snapshot_volume(id, request.snapshot());
-  SPACE_TRY(here.cgroups.freeze(id, false));
+  SPACE_TRY(here.cgroups.freeze(id, was_frozen));
   return facts;
 }
 
