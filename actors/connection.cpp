@@ -269,10 +269,12 @@ class connection : public actor_state {
   }
 
   task<stream_end> call_guest(pb::SessionCall call, stream_end ours) {
+    const steady_time arrived = std::chrono::steady_clock::now();
     SPACE_CO_TRY(session, co_await find(call.session()));
+    if (const uint64_t age = call.first_sent_ms_ago(); age > 0)
+      call.set_first_sent_ms_ago(age + (std::chrono::steady_clock::now() - arrived) / 1ms);
     if (call.hold()) hold(call.session(), session);
-    co_return co_await ask<stream_end>(session, std::move(*call.mutable_request()),
-                                       std::move(ours));
+    co_return co_await ask<stream_end>(session, std::move(call), std::move(ours));
   }
 
   task<pb::Session> create(pb::CreateSession request) {

@@ -16,6 +16,7 @@ struct claim_slot {};
 /// Answered with null if none is ready.
 struct claim_warm {
   pb::Session session;
+  pb::Snapshot origin;
 };
 
 struct session_changed {
@@ -183,6 +184,7 @@ struct slot_kind {
   std::string template_digest;
   std::string limits;  // A pb::Limits.
   bool durable = true;
+  std::string snapshot;  // Whose files it has, if any.
 
   auto operator<=>(const slot_kind&) const = default;
 };

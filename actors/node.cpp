@@ -117,7 +117,9 @@ class node : public actor_state {
         [this](const pin_head& of) { return snapshots_.pin_head_of(of); },
         [this](snapshot_taken& taken) { return to_response(snapshots_.publish(std::move(taken))); },
         [this](const drop_rolling_snapshots& of) { return snapshots_.drop_rolling(of.session); },
-        [this](const claim_warm& of) { return respond(pool_.claim_if_ready(of.session)); }};
+        [this](const claim_warm& of) {
+          return respond(pool_.claim_if_ready(of.session, of.origin));
+        }};
   }
 
  private:
@@ -373,7 +375,8 @@ class node : public actor_state {
   node_events events_{*this, self_};
   node_audit audit_{*this, self_, directory_};
   node_templates templates_{*this, self_, pool_, directory_, snapshot_catalog_};
-  node_snapshots snapshots_{*this, self_, snapshot_catalog_, directory_, templates_, events_};
+  node_snapshots snapshots_{*this, self_,  snapshot_catalog_, directory_, templates_,
+                            pool_, events_};
   node_sessions sessions_{
       *this, self_, {directory_, memory_, pool_, templates_, snapshots_, events_}};
 };

@@ -257,7 +257,7 @@ task<std::vector<shared_sandbox>> node_sessions::give_sandboxes(
     const std::string& backend = record.session().backend();
     shared_sandbox warm;
     if (backend == backend_of(origin.sandbox()) && (files_only || !origin.info().has_processes())) {
-      SPACE_CO_TRY(claimed, co_await with_.pool.claim_if_ready(record.session()));
+      SPACE_CO_TRY(claimed, co_await with_.pool.claim_if_ready(record.session(), origin.info()));
       warm = claimed;
     }
     record.mutable_session()->set_from_warm_pool(warm != nullptr);

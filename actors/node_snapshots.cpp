@@ -114,6 +114,7 @@ void node_snapshots::hide(const std::string& id) {
   kept_until_.erase(id);
   if (catalog_.get(id) == nullptr) return;
   catalog_.hide(id);
+  pool_.drop(id);
   owner_.host.run_chore(
       owner_.host.store_thread, "cannot hide a snapshot",
       [&host = owner_.host, record = *catalog_.get(id)] { return host.local.put(record); });
@@ -205,6 +206,7 @@ void node_snapshots::collect(const std::string& id) {
 
 void node_snapshots::erase(const std::string& id) {
   const pb::SnapshotRecord record = *catalog_.get(id);
+  pool_.drop(id);
   owner_.host.delete_snapshot_soon(backend_of(record.sandbox()), id, catalog_.erase(id));
   if (!record.removed() && !owner_.host.cluster) {
     events_.publish(record.tenant(), pb::Lifecycle::SNAPSHOT_REMOVED, record.info().session(), id,

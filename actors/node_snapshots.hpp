@@ -10,12 +10,14 @@ namespace space {
 class node_snapshots {
  public:
   node_snapshots(actor_state& owner, local_node::pointer self, snapshot_catalog& catalog,
-                 const session_directory& sessions, node_templates& templates, node_events& events)
+                 const session_directory& sessions, node_templates& templates, warm_pool& pool,
+                 node_events& events)
       : owner_(owner),
         self_(self),
         catalog_(catalog),
         sessions_(sessions),
         templates_(templates),
+        pool_(pool),
         events_(events) {}
 
   /// For what the store had at the start, once the sessions are known.
@@ -62,6 +64,7 @@ class node_snapshots {
   snapshot_catalog& catalog_;
   const session_directory& sessions_;
   node_templates& templates_;
+  warm_pool& pool_;
   node_events& events_;
   std::map<std::string, int> pins_;
   std::set<std::string> fetching_;

@@ -14,6 +14,8 @@ namespace {
 constexpr auto refill_delay = 5ms;
 constexpr auto refit_time = 5ms;
 constexpr auto delay_after_failure = 2s;
+constexpr size_t most_snapshots = 8;
+constexpr uint32_t most_clones = 4;
 
 bool has_died(const fresh_sandbox& sandbox) {
   pollfd hung_up{sandbox.channel.get(), POLLRDHUP, 0};
@@ -28,7 +30,26 @@ warm_pool::warm_pool(actor_state& owner, local_node::pointer self)
 }
 
 warm_pool::shelf& warm_pool::shelf_for(const slot_kind& kind) {
-  return shelves_.try_emplace(kind, shelf{{least_, most_, false}, {}}).first->second;
+  const pool_demand demand = kind.snapshot.empty()
+                                 ? pool_demand(least_, most_, false)
+                                 : pool_demand(0, std::min(most_, most_clones), false);
+  return shelves_.try_emplace(kind, shelf{demand, {}}).first->second;
+}
+
+/// Cloning a snapshot takes a commit, so one that is used over and over is cloned ahead of need.
+/// True if a clone is ready.
+bool warm_pool::expect_clones(const slot_kind& kind) {
+  const auto found = shelves_.find(kind);
+  if (found == shelves_.end()) {
+    const auto is_of_snapshot = [](const auto& entry) { return !entry.first.snapshot.empty(); };
+    if (std::cmp_less(std::ranges::count_if(shelves_, is_of_snapshot), most_snapshots))
+      shelf_for(kind);
+    return false;
+  }
+  if (std::ranges::any_of(found->second.slots, &slot::ready)) return true;
+  found->second.demand.note_claim(0);
+  refill_soon(refit_time + refill_delay);
+  return false;
 }
 
 task<route> warm_pool::route_for(std::string asked, isolation_floor floor) {
@@ -62,9 +83,15 @@ task<warm_pool::claimed> warm_pool::claim(slot_kind kind, std::chrono::milliseco
   }
 }
 
-task<shared_sandbox> warm_pool::claim_if_ready(pb::Session session) {
-  if (session.backend() != "native" || owner_.host.starter->has_startup(session.template_digest()))
-    co_return nullptr;
+task<shared_sandbox> warm_pool::claim_if_ready(pb::Session session, pb::Snapshot origin) {
+  if (session.backend() != "native") co_return nullptr;
+  const slot_kind clone{session.backend(), session.template_digest(),
+                        session.limits().SerializeAsString(), true, origin.id()};
+  if (origin.kind() != pb::Snapshot::BRANCH && expect_clones(clone)) {
+    SPACE_CO_TRY(taken, co_await claim(clone, refit_time + refill_delay));
+    co_return taken.sandbox;
+  }
+  if (owner_.host.starter->has_startup(session.template_digest())) co_return nullptr;
   // Its own root unmounts with no flush.
   const auto kind = slot_kind::of(owner_.host, session.backend(), session.template_digest(),
                                   session.limits(), false);
@@ -89,9 +116,10 @@ void warm_pool::pin(const std::string& backend, const std::string& template_dige
   refill();
 }
 
-void warm_pool::drop(const std::string& template_digest) {
+void warm_pool::drop(const std::string& digest_or_id) {
   std::erase_if(shelves_, [&](const auto& entry) {
-    if (entry.first.template_digest != template_digest) return false;
+    if (entry.first.template_digest != digest_or_id && entry.first.snapshot != digest_or_id)
+      return false;
     for (const slot& each : entry.second.slots) {
       owner_.unwatch(each.actor.address());
       caf::anon_send_exit(each.actor, caf::exit_reason::user_shutdown);
@@ -120,7 +148,7 @@ void warm_pool::refill() {
     const std::pair<const slot_kind, shelf>* emptiest = nullptr;
     for (const auto& entry : shelves_) {
       const size_t size = entry.second.slots.size();
-      in_all += size;
+      if (entry.first.snapshot.empty()) in_all += size;
       if (size < entry.second.demand.target() &&
           (!emptiest || size < emptiest->second.slots.size())) {
         emptiest = &entry;
@@ -180,7 +208,7 @@ pb::PoolList warm_pool::show(const pb::GetPools& request) {
   least_ = request.resize().least();
   most_ = request.resize().most();
   for (auto& [kind, each] : shelves_) {
-    each.demand.resize(least_, most_);
+    kind.snapshot.empty() ? each.demand.resize(least_, most_) : each.demand.resize(0, 0);
     trim_shelf(kind, each);
   }
   refill();
@@ -190,6 +218,7 @@ pb::PoolList warm_pool::show(const pb::GetPools& request) {
 pb::PoolList warm_pool::show() const {
   pb::PoolList all;
   for (const auto& [kind, each] : shelves_) {
+    if (!kind.snapshot.empty()) continue;
     pb::PoolList::Pool& pool = *all.add_pools();
     pool.set_node(owner_.host.settings.node_name);
     pool.set_backend(kind.backend);

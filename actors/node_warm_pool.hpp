@@ -22,12 +22,15 @@ class warm_pool {
   /// Starts a sandbox if none is ready. Refilling waits `busy_for` longer.
   task<claimed> claim(slot_kind kind, std::chrono::milliseconds busy_for = 0ms);
 
-  /// For a branch or a rollback to refit. Null if none is ready: starting one would be no quicker.
-  task<shared_sandbox> claim_if_ready(pb::Session session);
+  /// For a branch or a rollback: one that has the files of `origin`, or else one to refit. Null if
+  /// none is ready: starting one would be no quicker.
+  task<shared_sandbox> claim_if_ready(pb::Session session, pb::Snapshot origin);
 
   /// Keeps sandboxes of this template ready even while nobody asks for it.
   void pin(const std::string& backend, const std::string& template_digest);
-  void drop(const std::string& template_digest);
+
+  /// For a template or a snapshot that is going.
+  void drop(const std::string& digest_or_id);
 
   /// While the node is short of memory, nothing is refilled.
   void set_refilling(bool allowed);
@@ -49,6 +52,7 @@ class warm_pool {
   };
 
   shelf& shelf_for(const slot_kind& kind);
+  bool expect_clones(const slot_kind& kind);
   void refill_soon(std::chrono::milliseconds delay);
   void refill();
   task<> stock(slot_kind kind);

@@ -23,7 +23,8 @@ class pool_slot : public actor_state {
  private:
   void describe(pb::ActorStatus& status) const override {
     constexpr size_t digits = 12;
-    status.set_name(concat(stored_name_of(kind_.template_digest).substr(0, digits),
+    const std::string of_template = stored_name_of(kind_.template_digest).substr(0, digits);
+    status.set_name(concat(kind_.snapshot.empty() ? of_template : kind_.snapshot,
                            kind_.durable ? "" : " for runs",
                            kind_.backend == "native" ? "" : " in " + kind_.backend));
     status.set_state(starting_.is_free() ? "ready" : "starting");
@@ -33,12 +34,15 @@ class pool_slot : public actor_state {
     const auto turn = co_await starting_.take_turn();
     sandbox_plan plan{"", kind_.template_digest, {}, kind_.durable};
     plan.limits.ParseFromString(kind_.limits);
-    auto work = [&host = host, backend = kind_.backend, plan] {
-      return host.starter->from_template(backend, plan);
+    plan.cloned_from = kind_.snapshot;
+    plan.has_files = !kind_.snapshot.empty();
+    auto work = [&starter = *host.starter, backend = kind_.backend, plan] {
+      return plan.has_files ? starter.launch(backend, plan) : starter.from_template(backend, plan);
     };
-    workers& threads = host.starter->has_startup(kind_.template_digest) ? host.startups
-                       : kind_.backend == "native"                      ? host.requests
-                                                                        : host.slow_starts;
+    workers& threads = plan.has_files                                     ? host.snapshots
+                       : host.starter->has_startup(kind_.template_digest) ? host.startups
+                       : kind_.backend == "native"                        ? host.requests
+                                                                          : host.slow_starts;
     sandbox_ = co_await run_on(threads, work);
     co_return {};
   }

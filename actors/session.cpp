@@ -42,7 +42,9 @@ session::session(interface::pointer self, services& shared, local_node node,
 session::interface::behavior_type session::behavior() {
   return {on_get_status(),
           on_stop_actor(),
-          [this](const pb::InspectSession&) { return respond(inspect()); },
+          [this](const pb::InspectSession& request) {
+            return respond(inspect(!request.without_usage()));
+          },
           [this](const pb::RemoveSession&) { return serve(remove()); },
           [this](const pb::KeepSession& request) { return serve(keep(request.ttl_ms())); },
           [this](const pb::ChangeState& request) { return serve(change_state(request)); },
@@ -50,8 +52,8 @@ session::interface::behavior_type session::behavior() {
           [this](const pb::Rollback& request) { return serve(roll_back(request)); },
           [this](const pb::ChangeNetwork& request) { return serve(change_network(request)); },
           [this](const pb::HandOver& request) { return serve(hand_over(request.files_only())); },
-          [this](pb::GuestRequest& request, stream_end& client) {
-            return respond(open(std::move(request), std::move(client)));
+          [this](pb::SessionCall& call, stream_end& client) {
+            return respond(open(std::move(call), std::move(client)));
           },
           [this](hold_atom, const stream_peer& holder) { hold(holder); },
           [this](freeze_for_memory order) { detach(in_turn(freeze_for_node(order.frozen))); },
@@ -86,10 +88,11 @@ task<> session::move_on(session_event event, std::string why) {
   co_return co_await save(changed, why);
 }
 
-task<pb::Session> session::inspect() {
+task<pb::Session> session::inspect(bool with_usage) {
   if (!sandbox_) co_await turns_.take_turn();  // It may be about to find its sandbox gone.
   pb::Session shown = info();
   if (short_of_memory_) shown.set_note(frozen_note);
+  if (!with_usage) co_return shown;
   pb::Usage& usage = *shown.mutable_usage() = backend_.measure(record_.sandbox());
   usage.set_peak_memory_bytes(backend_.peak_memory(record_.sandbox()));
   usage.set_oom_kills(backend_.oom_kills(record_.sandbox()));
@@ -173,7 +176,7 @@ task<> session::recover_from(caf::error reason) {
 task<> session::adopt() {
   if (record_.needs_files()) co_return co_await fetch_files();
   if (sandbox_ || info().state() == pb::SUSPENDED) co_return {};
-  if (!record_.saved_processes().empty()) {  // It was cut off while waking, and can do that again.
+  if (record_.is_waking()) {  // It was cut off, and can do that again.
     SPACE_CO_CHECK(co_await stop_sandbox());
     co_return co_await move_on(session_event::suspend, std::string());
   }
@@ -210,6 +213,7 @@ task<> session::give_up_sandbox(std::string why) {
   log::warning("a session lost its sandbox", {{"session", info().id()}, {"cause", why}});
   short_of_memory_ = false;
   SPACE_CO_CHECK(co_await stop_sandbox());
+  record_.set_forgot_commands_unix_ms(unix_ms_now());
   const std::string note = why + ": its processes have ended, and its files are kept";
   co_return co_await move_on(session_event::sandbox_lost, note);
 }
@@ -225,12 +229,16 @@ task<> session::wake(bool files_only) {
   SPACE_CO_CHECK(check_backend());
   record_.clear_is_uploaded();
   record_.clear_wakes_on_arrival();
+  record_.set_is_waking(true);
+  if (files_only && !record_.saved_processes().empty())
+    record_.set_forgot_commands_unix_ms(unix_ms_now());
   SPACE_CO_CHECK(co_await move_on(session_event::resume, std::string()));
   sandbox_plan plan = plan_sandbox(record_);
   if (!files_only) plan.processes_from = record_.saved_processes();
   plan.keeps_disk_limit = true;  // With its allowance for rolling snapshots.
   auto channel = co_await start_again(plan);
-  if (channel && !record_.saved_processes().empty()) {
+  record_.clear_is_waking();
+  if (channel) {
     const std::string saved_in = std::exchange(*record_.mutable_saved_processes(), "");
     // The sandbox actor flushes it before it passes on any output.
     if (const result<> saved = co_await save(info(), std::string()); !saved) {
@@ -269,7 +277,10 @@ task<os::unique_fd> session::start_again(sandbox_plan plan) {
   co_return co_await run_on(host.slow_starts, start_from_head);
 }
 
-task<stream_end> session::open(pb::GuestRequest request, stream_end client) {
+task<stream_end> session::open(pb::SessionCall call, stream_end client) {
+  pb::GuestRequest& request = *call.mutable_request();
+  const int64_t first_sent_unix_ms =
+      unix_ms_now() - static_cast<int64_t>(std::min(call.first_sent_ms_ago(), longest_ms));
   if (request.has_exec()) {
     SPACE_CO_CHECK(check_command(request.exec()));
     *request.mutable_exec()->mutable_session_defaults() = info().defaults();
@@ -295,6 +306,11 @@ task<stream_end> session::open(pb::GuestRequest request, stream_end client) {
       pb::Event event;
       event.set_notice(concat("woke the session (", note, ')'));
       if (!note.empty()) tell(client.peer, event_frame(client.stream, event));
+    }
+    // An earlier guest may have run it. So it may be joined, but not started.
+    if (request.has_exec() && call.first_sent_ms_ago() > 0 &&
+        first_sent_unix_ms < record_.forgot_commands_unix_ms()) {
+      request.mutable_exec()->set_was_started(true);
     }
   }
   co_return co_await ask<stream_end>(sandbox_, std::move(request), std::move(client));

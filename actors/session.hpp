@@ -41,7 +41,7 @@ class session : public actor_state {
   /// Nothing changes unless the store takes it.
   task<> save(pb::Session changed, std::string why = "");
   task<> move_on(session_event event, std::string why = "");
-  task<pb::Session> inspect();
+  task<pb::Session> inspect(bool with_usage);
   task<pb::Session> change_state(pb::ChangeState request);
   task<> set_paused(bool paused);
   task<> set_frozen(bool frozen);
@@ -58,7 +58,7 @@ class session : public actor_state {
   task<> give_up_sandbox(std::string why);
   task<> wake(bool files_only);
   task<os::unique_fd> start_again(sandbox_plan plan);
-  task<stream_end> open(pb::GuestRequest request, stream_end client);
+  task<stream_end> open(pb::SessionCall call, stream_end client);
 
   // ---- session_network.cpp ----
 
@@ -87,6 +87,7 @@ class session : public actor_state {
   task<pb::FileSurvey> survey(const pinned_snapshot& head);
   void on_tick();
   task<> take_rolling_snapshot();
+  task<> roll_or_make_room(pb::FileSurvey files);
   uint64_t disk_allowance() const;
   task<> allow_extra_disk(uint64_t bytes);
   task<> suspend_if_idle();
@@ -130,6 +131,7 @@ class session : public actor_state {
   steady_time next_roll_;
   uint64_t cpu_seen_us_ = 0;
   bool may_have_changed_ = false;
+  turnstile rolls_{*this};
   bool upload_is_due_ = host.cluster != nullptr;
   turnstile uploads_{*this};
 

@@ -170,6 +170,7 @@ task<> session::suspend_as(snapshot_mode mode, std::string why, pb::Error::Code 
   if (!saves_processes(mode)) {
     dismiss_sandbox("the session was suspended");
     SPACE_CO_CHECK(co_await stop_sandbox());
+    record_.set_forgot_commands_unix_ms(unix_ms_now());
     co_return co_await move_on(session_event::suspend, why);
   }
   // The processes end only once the row says where they are.
@@ -229,7 +230,7 @@ task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapsho
   }
   shared_sandbox warm;
   if (files_only || !target.record.info().has_processes()) {
-    const claim_warm wanted{info()};
+    const claim_warm wanted{info(), target.record.info()};
     SPACE_CO_TRY(claimed, co_await ask<shared_sandbox>(node_, wanted));
     warm = claimed;
   }
@@ -245,6 +246,8 @@ task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapsho
   news.record.set_sandbox(fresh->id);
   news.record.clear_saved_processes();
   news.record.clear_is_uploaded();
+  news.record.clear_is_waking();
+  news.record.set_forgot_commands_unix_ms(unix_ms_now());
   if (!request.token().empty()) {
     auto& done = *news.record.mutable_rollbacks();
     if (done.size() == remembered_rollbacks) done.erase(done.begin());
@@ -279,7 +282,8 @@ task<pb::Snapshot> session::replace_files(const pinned_snapshot& target, snapsho
 
 void session::on_tick() {
   if (upload_is_due_) detach(upload_head());
-  if (!sandbox_ || !turns_.is_free() || info().lifetime() == pb::WITH_CLIENT) return;
+  if (!sandbox_ || !turns_.is_free() || !rolls_.is_free() || info().lifetime() == pb::WITH_CLIENT)
+    return;
   const config& settings = host.settings;
   const steady_time now = std::chrono::steady_clock::now();
   // Files cannot change without the CPU, which is far cheaper to ask about.
@@ -291,19 +295,30 @@ void session::on_tick() {
   if (may_have_changed_ && settings.snapshot_interval > 0ms && now >= next_roll_) {
     may_have_changed_ = false;
     next_roll_ = now + settings.snapshot_interval * 9 / 10;  // Ticks jitter.
-    detach(in_turn(take_rolling_snapshot()));
+    detach(take_rolling_snapshot());
   } else if (settings.idle_time > 0ms && now - last_active_ >= settings.idle_time) {
     detach(in_turn(suspend_if_idle()));
   }
 }
 
+// A survey waits for what other sessions have written, so commands do not wait for it.
+task<> session::take_rolling_snapshot() {
+  const auto rolling = co_await rolls_.take_turn();
+  const pin_head ours{info().id()};
+  const std::string surveyed = record_.sandbox();
+  SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
+  const auto files = co_await survey(head);
+  head.pin = nullptr;
+  const auto turn = co_await turns_.take_turn();
+  if (host.cluster) co_await await_lease(record_.epoch());
+  if (!sandbox_ || record_.sandbox() != surveyed) co_return {};
+  SPACE_CO_CHECK(files);
+  co_return co_await roll_or_make_room(*files);
+}
+
 // Rolling snapshots must not use up the session's disk limit. So where the backend counts them, the
 // limit is raised by what they may hold, and they go once the count is above the session's own.
-task<> session::take_rolling_snapshot() {
-  const pin_head ours{info().id()};
-  SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
-  SPACE_CO_TRY(files, co_await survey(head));
-  head.pin = nullptr;
+task<> session::roll_or_make_room(pb::FileSurvey files) {
   if (files.snapshots_count() && files.disk_bytes() > disk_allowance()) {
     const drop_rolling_snapshots all{info().id()};
     SPACE_CO_TRY(dropped, co_await ask<uint64_t>(node_, all));

@@ -46,7 +46,7 @@ using session_actor = supervised_actor::extend<
     replies_to<pb::Rollback>::with<pb::Snapshot>, replies_to<pb::ChangeNetwork>::with<pb::Session>,
     replies_to<pb::HandOver>::with<pb::Done>,
     // Opens a stream to the guest, waking the session if need be.
-    replies_to<pb::GuestRequest, stream_end>::with<stream_end>,
+    replies_to<pb::SessionCall, stream_end>::with<stream_end>,
     // A session that ends with its client ends when this actor exits normally.
     reacts_to<hold_atom, stream_peer>>;
 
@@ -119,7 +119,7 @@ using daemon_actor = supervised_actor::extend<replies_to<pb::GetScheduler>::with
 /// All that travels between hosts. An unlisted type would arrive as an empty message.
 using wire_types = std::tuple<
     pb::GetStatus, pb::ActorStatus, pb::StopActor, pb::GetScheduler, pb::InspectSession,
-    pb::RemoveSession, pb::KeepSession, pb::GuestRequest, pb::CreateSession, pb::FindSession,
+    pb::RemoveSession, pb::KeepSession, pb::SessionCall, pb::CreateSession, pb::FindSession,
     pb::ListSessions, pb::ImportTemplate, pb::ListTemplates, pb::RemoveTemplate, pb::Diagnose,
     pb::Session, pb::Done, pb::SessionList, pb::TemplateList, pb::Diagnosis, pb::ChangeState,
     pb::TakeSnapshot, pb::Rollback, pb::Branch, pb::ListSnapshots, pb::RemoveSnapshot,

@@ -70,7 +70,7 @@ class backend {
   virtual result<os::unique_fd> start(const sandbox_plan& plan) = 0;
 
   /// Quicker than `start` with `cloned_from`, on a native sandbox that is running and has never
-  /// been used. After a failure, destroy it.
+  /// been used. Without `cloned_from` it takes only the machine id. After a failure, destroy it.
   virtual result<> refit(const sandbox_plan& /*plan*/) {
     return fail(code::UNSUPPORTED, "this sandbox cannot change its files");
   }

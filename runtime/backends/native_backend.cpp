@@ -141,7 +141,8 @@ result<pb::Activity> native_backend::find_activity(const std::string& id) {
 result<pb::FileSurvey> native_backend::survey(const std::string& id, uint64_t generation) {
   pb::LauncherRequest request;
   request.set_survey(generation);
-  return SPACE_TRY(call(id, request)).reply.survey();
+  request.set_subject(id);
+  return SPACE_TRY(launcher_.call(request)).reply.survey();
 }
 
 result<pb::SnapshotFacts> native_backend::snapshot(const std::string& id,

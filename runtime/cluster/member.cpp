@@ -224,6 +224,7 @@ bool plan_arrival(pb::SessionRecord& record, const pb::SnapshotRecord& uploaded,
                                ? "its start, since no snapshot of it had been uploaded"
                                : concat(last.id(), ", taken at ", in_utc(last.created_unix_ms()),
                                         " (", format_duration(age), " before)")));
+    record.set_forgot_commands_unix_ms(unix_ms_now());
     record.clear_loss_token();
     record.clear_wakes_on_arrival();
     record.clear_pauses_on_arrival();

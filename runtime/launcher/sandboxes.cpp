@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 #include <set>
+#include <thread>
 
 #include "messages/guest_contract.hpp"
 #include "messages/ids.hpp"
@@ -54,6 +55,12 @@ result<> end_processes(const host& here, const std::string& id,
     thaw();
   }
   return here.cgroups.remove(id);
+}
+
+/// Unmounting an overlay commits the pool. Lanes that do so on the same beat share one commit.
+void await_other_unmounts() {
+  constexpr std::chrono::milliseconds beat(16);
+  std::this_thread::sleep_for(beat - std::chrono::steady_clock::now().time_since_epoch() % beat);
 }
 
 result<os::unique_fd> restore(const host& here, const std::string& id,
@@ -129,6 +136,7 @@ result<os::unique_fd> start_sandbox(const host& here, const std::string& id,
 }
 
 result<> refit_sandbox(const host& here, const std::string& id, const pb::Refit& request) {
+  if (request.snapshot().empty()) return identify_sandbox(here, id, request.like().machine_id());
   if (!is_hex(request.snapshot()) || !is_hex(request.like().template_digest())) {
     return fail(code::INVALID, "a bad snapshot id or template digest");
   }
@@ -175,9 +183,16 @@ result<> stop_sandbox(const host& here, const std::string& id) {
 
 result<> destroy_sandbox(const host& here, const std::string& id) {
   const auto guest = find_guest(here, id);
-  SPACE_TRY(end_processes(here, id, guest));
-  return here.files.delete_volume(
-      id, guest && !is_in_machine(id) ? std::optional(guest->id_range) : std::nullopt);
+  if (!guest || is_in_machine(id)) {
+    SPACE_TRY(end_processes(here, id, guest));
+    return here.files.delete_volume(id, std::nullopt);
+  }
+  {
+    const auto mounts = os::open_at(AT_FDCWD, concat("/proc/", guest->pid, "/ns/mnt"), O_RDONLY);
+    SPACE_TRY(end_processes(here, id, guest));
+    await_other_unmounts();
+  }
+  return here.files.delete_volume(id, guest->id_range);
 }
 
 result<std::vector<pb::FoundSandbox>> list_sandboxes(const host& here) {

@@ -1,5 +1,9 @@
 #include "runtime/node/event_loop.hpp"
 
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -18,6 +22,22 @@ auto unless_cancelled(callback work) {
   };
 }
 
+/// From Linux 6.12, a thread with a short time slice runs as soon as it wakes, though no more
+/// often.
+void ask_for_short_slices() {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_ns, deadline_ns, period_ns;
+  } wish{.size = sizeof wish,
+         .policy = static_cast<uint32_t>(::sched_getscheduler(0)),
+         .nice = ::getpriority(PRIO_PROCESS, 0),
+         .slice_ns = 100'000};
+  ::syscall(SYS_sched_setattr, 0, &wish, 0);
+}
+
 }  // namespace
 
 struct event_loop::state {
@@ -31,6 +51,7 @@ void event_loop::post(callback work) { asio::post(state_->context, std::move(wor
 void event_loop::stop() { state_->context.stop(); }
 
 void event_loop::run() {
+  ask_for_short_slices();
   const auto even_when_idle = asio::make_work_guard(state_->context);
   state_->context.run();
 }

@@ -55,6 +55,7 @@ struct fresh_sandbox {
   fresh_sandbox(services& host, std::string sandbox_id, os::unique_fd socket);
 
   std::string id;
+  std::string cloned_from;  // The snapshot whose files it has, if any.
   os::unique_fd channel;
   provisional ownership;
 };

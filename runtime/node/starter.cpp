@@ -32,9 +32,13 @@ result<shared_sandbox> starter::launch(const std::string& backend, sandbox_plan 
   host_.await_room();
   plan.id = new_sandbox_id(backend);
   auto channel = host_.backends.named(backend).start(plan);
-  if (channel) return std::make_shared<fresh_sandbox>(host_, plan.id, std::move(*channel));
-  if (plan.has_files) host_.destroy_soon(plan.id);
-  return within(channel.error(), "start a sandbox");
+  if (!channel) {
+    if (plan.has_files) host_.destroy_soon(plan.id);
+    return within(channel.error(), "start a sandbox");
+  }
+  auto fresh = std::make_shared<fresh_sandbox>(host_, plan.id, std::move(*channel));
+  fresh->cloned_from = plan.cloned_from;
+  return fresh;
 }
 
 result<shared_sandbox> starter::launch_and_ready(const std::string& backend,
@@ -97,7 +101,9 @@ result<shared_sandbox> starter::from_snapshot(const std::string& backend,
   if (has_processes) plan.processes_from = plan.cloned_from;
   if (warm) {
     plan.id = warm->id;
-    SPACE_TRY(host_.backends.named(backend).refit(plan));
+    if (warm->cloned_from == plan.cloned_from) plan.cloned_from.clear();
+    if (!plan.cloned_from.empty() || !plan.machine_id.empty())
+      SPACE_TRY(host_.backends.named(backend).refit(plan));
     return warm;
   }
   auto fresh = launch(backend, plan);

@@ -11,6 +11,9 @@ class starter {
  public:
   explicit starter(services& host);
 
+  /// Just as the plan says.
+  result<std::shared_ptr<fresh_sandbox>> launch(const std::string& backend, sandbox_plan plan);
+
   /// With the template's startup command running, if it has one.
   result<std::shared_ptr<fresh_sandbox>> from_template(const std::string& backend,
                                                        sandbox_plan plan);
@@ -33,7 +36,6 @@ class starter {
 
  private:
   pb::Template startup_of(const std::string& digest) const;
-  result<std::shared_ptr<fresh_sandbox>> launch(const std::string& backend, sandbox_plan plan);
   result<std::shared_ptr<fresh_sandbox>> launch_and_ready(const std::string& backend,
                                                           const sandbox_plan& plan);
   result<> make_base(const std::string& backend, const sandbox_plan& plan,

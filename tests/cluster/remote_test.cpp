@@ -74,9 +74,9 @@ class remote_node : public testing::Test {
 /// Sends `input` to a command, and collects its output with flow control, as a peer must.
 command_result converse(const caf::scoped_actor& self, const session_actor& session,
                         const std::string& script, const std::string& input) {
-  pb::GuestRequest request;
+  pb::SessionCall request;
   for (const std::string& word : {std::string("sh"), std::string("-c"), script})
-    request.mutable_exec()->add_argv(word);
+    request.mutable_request()->mutable_exec()->add_argv(word);
   const stream_end ours{caf::actor_cast<stream_peer>(self->address()), 7};
   const auto theirs = ask_and_wait<stream_end>(self, session, request, ours).value();
   pb::Event end;

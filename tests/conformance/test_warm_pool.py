@@ -37,6 +37,35 @@ def test_a_warm_slot_is_used_once_and_takes_its_limits_when_claimed(start_node, 
         assert claims(node) == [hits + 1, misses]
 
 
+@pytest.mark.native
+def test_a_snapshot_in_steady_use_is_cloned_ahead_until_it_is_removed(start_node):
+    node = start_node()
+    session = node.space.create()
+    session.sh("echo 0 >/etc/machine-id").text()
+    session.write("saved")
+    snapshot = session.snapshot()
+
+    def clones():
+        return [slot["state"] for slot in node.actors("pool-slot") if slot["name"] == snapshot]
+
+    def use_until_one_is_ready():
+        session.do("rollback", snapshot).text()
+        eventually(lambda: "starting" not in clones(), "the clones to start")
+        return clones()
+
+    identities = set()
+    for _ in range(2):
+        eventually(use_until_one_is_ready, "a clone")
+        branch = node.space.branch(snapshot)
+        identities.add(branch.read("/etc/machine-id"))
+        assert (branch.read(), session.read()) == ("saved", "saved")
+        branch.write("changed")
+        session.write("changed")
+    assert len(identities - {session.read("/etc/machine-id")}) == 2
+    node.space("rm", snapshot).text()
+    assert clones() == []
+
+
 def test_without_a_pool_every_create_is_a_miss(start_node):
     node = start_node({"warm_pool.max": 0})
     for _ in range(3):
