@@ -174,7 +174,9 @@ task<node_actor> cluster_router::owner_or_own(std::string tenant, std::string se
 task<cluster_router::source> cluster_router::find_source(std::string tenant, std::string named) {
   if (!canonical_name(named).starts_with(snapshot_prefix)) {
     SPACE_CO_TRY(found, co_await locate(tenant, named));
-    SPACE_CO_TRY(settings, co_await owner_.ask<pb::Session>(found.actor, pb::InspectSession()));
+    pb::InspectSession inspection;
+    inspection.set_without_usage(true);
+    SPACE_CO_TRY(settings, co_await owner_.ask<pb::Session>(found.actor, inspection));
     co_return source{settings, found.node, found.actor};
   }
   auto find = [&rows = cluster_.rows, tenant, named]() -> result<source> {

@@ -13,8 +13,8 @@ namespace {
 
 using kernel_version = std::pair<uint64_t, uint64_t>;
 
-/// The first whose overlayfs takes idmapped layers.
-constexpr kernel_version oldest_kernel{5, 19};
+/// The oldest that is tested. Before 5.19, overlayfs takes no idmapped layers.
+constexpr kernel_version oldest_kernel{6, 1};
 
 constexpr const char* for_the_pool = "; spaced needs it unless it has only the Docker backend";
 

@@ -25,6 +25,24 @@ def _is_key(name: str, fd: int) -> bool:
     return is_pem and (b"PRIVATE KEY-----" in text or b"PRIVATE KEY BLOCK-----" in text)
 
 
+def _holds_passwords(path: str, fd: int) -> bool:
+    if path.endswith("/.npmrc"):
+        text = os.pread(fd, _MAX_KEY_BYTES, 0)
+        return b"_auth" in text or b"_password" in text
+    return path.endswith(
+        ("/.netrc", "/.git-credentials", "/.pgpass", "/.pypirc", "/.aws/credentials")
+    )
+
+
+def _kind_of_secret(path: str, fd: int) -> str | None:
+    name = os.path.basename(path).lower()
+    if _is_env_file(name):
+        return "a .env file"
+    if _is_key(name, fd):
+        return "a private key"
+    return "a file of passwords" if _holds_passwords(f"/{path.lower()}", fd) else None
+
+
 class SecretFinder:
     def __init__(self, root: str) -> None:
         self._root = root
@@ -35,10 +53,8 @@ class SecretFinder:
         if "/.git/" in f"/{path}":  # A branch may be called "fix.env".
             return None
         folder, name = os.path.split(path)
-        is_env = _is_env_file(name.lower())
-        if not (is_env or _is_key(name.lower(), fd)) or name in self._tracked_in(folder):
-            return None
-        return "a .env file" if is_env else "a private key"
+        kind = _kind_of_secret(path, fd)
+        return kind if kind and name not in self._tracked_in(folder) else None
 
     def _tracked_in(self, folder: str) -> set[str]:
         """Asked in that folder, so that a submodule or a nested repository answers for itself."""
