@@ -60,7 +60,9 @@ def test_every_client_leaves_out_the_same_secrets(node, box, tmp_path, caplog):
     account = f'{{"private_key": "{key}"}}'
     secrets = {".env": "", "sub/A.ENV": "", ".env.local": "", "id_rsa": "", "sub/a.key": ""}
     secrets |= {"deploy": key, "a.pem": f"Bag Attributes{key}", "account.json": account}
+    secrets |= {".netrc": "", "sub/.npmrc": "_authToken=1"}
     others = {".env.example": "", "manual": f"Such as{key}", "public.pem": "", ".git/a.env": ""}
+    others |= {".npmrc": "fund=false"}
     source = tmp_path / "source"
     (source / "sub").mkdir(parents=True)
     (source / "sub/tracked.env").touch()

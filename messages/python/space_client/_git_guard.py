@@ -46,6 +46,7 @@ class GitGuard:
         self._staging = staging
         self._destination = destination
         self._top = destination / top
+        self._is_git_folder = functools.cache(self._examine)  # Each link asks of all above it.
 
     def forbids(self, change: str, is_folder: bool, is_link: bool) -> bool:
         """Whether this new or changed entry needs the user's consent."""
@@ -80,7 +81,7 @@ class GitGuard:
             and os.path.lexists(self._staging / path.relative_to(self._destination))
         )
 
-    def _is_git_folder(self, path: Path, afterwards: bool) -> bool:
+    def _examine(self, path: Path, afterwards: bool) -> bool:
         """Git takes any folder of this shape for a repository."""
 
         def has(name: str) -> bool:

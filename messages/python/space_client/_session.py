@@ -216,7 +216,7 @@ class AsyncSession:
     ) -> None:
         """Copies in a file, or a folder's contents less the names or paths that match a pattern.
 
-        A folder's .env files and private keys stay behind, unless git tracks them or
+        A folder's .env files, keys and passwords stay behind, unless git tracks them or
         `with_secrets` is set.
         """
         patterns = [os.fsdecode(pattern) for pattern in each_encoded(leave_out)]
