@@ -208,7 +208,8 @@ pb::PoolList warm_pool::show(const pb::GetPools& request) {
   least_ = request.resize().least();
   most_ = request.resize().most();
   for (auto& [kind, each] : shelves_) {
-    kind.snapshot.empty() ? each.demand.resize(least_, most_) : each.demand.resize(0, 0);
+    const bool has_clones = !kind.snapshot.empty();
+    each.demand.resize(has_clones ? 0 : least_, has_clones ? std::min(most_, most_clones) : most_);
     trim_shelf(kind, each);
   }
   refill();

@@ -237,11 +237,12 @@ task<> session::wake(bool files_only) {
   if (!files_only) plan.processes_from = record_.saved_processes();
   plan.keeps_disk_limit = true;  // With its allowance for rolling snapshots.
   auto channel = co_await start_again(plan);
-  record_.clear_is_waking();
   if (channel) {
+    record_.clear_is_waking();
     const std::string saved_in = std::exchange(*record_.mutable_saved_processes(), "");
     // The sandbox actor flushes it before it passes on any output.
     if (const result<> saved = co_await save(info(), std::string()); !saved) {
+      record_.set_is_waking(true);
       record_.set_saved_processes(saved_in);
       channel = failure(saved.error());
       co_await stop_sandbox();

@@ -70,6 +70,9 @@ class session : public actor_state {
   task<pb::Activity> find_activity();
   task<> check_can_save();
 
+  /// Processes, their logs, or anything in /dev/shm.
+  task<bool> has_more_than_files();
+
   /// Whether processes run. That is an error if they cannot be saved, unless the user has
   /// accepted leaving them out.
   task<bool> check_processes(bool files_only, const char* fate);

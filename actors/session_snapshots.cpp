@@ -32,6 +32,15 @@ task<> session::check_can_save() {
   co_return co_await run_on(host.snapshots, probe);
 }
 
+task<bool> session::has_more_than_files() {
+  SPACE_CO_TRY(activity, co_await find_activity());
+  if (activity.has_processes() || activity.has_shared_memory()) co_return true;
+  if (should_be_frozen() && !backend_.answers_while_frozen()) co_return true;  // It may have.
+  const count_in_sandbox with_logs{count_in_sandbox::remembered};
+  SPACE_CO_TRY(commands, co_await ask<uint64_t>(sandbox_, with_logs));
+  co_return commands > 0;
+}
+
 task<bool> session::check_processes(bool files_only, const char* fate) {
   SPACE_CO_CHECK(co_await adopt());
   if (!sandbox_) co_return false;
@@ -155,6 +164,13 @@ task<pb::Snapshot> session::take_snapshot(pb::TakeSnapshot request) {
 
 task<> session::suspend_sandbox(bool files_only) {
   SPACE_CO_TRY(busy, co_await check_processes(files_only, "suspending it would end"));
+  if (!busy && !files_only && sandbox_) {
+    SPACE_CO_TRY(has_more, co_await has_more_than_files());
+    if (has_more) {
+      const result<> can_save = co_await check_can_save();
+      busy = can_save.has_value();
+    }
+  }
   if (busy) {
     SPACE_CO_CHECK(co_await set_frozen(true));
   }
@@ -301,17 +317,23 @@ void session::on_tick() {
   }
 }
 
-// A survey waits for what other sessions have written, so commands do not wait for it.
+// A native survey waits for what other sessions have written, so commands do not wait for it. Other
+// backends take one request at a time: asking a machine would resume it in the middle of a save.
 task<> session::take_rolling_snapshot() {
   const auto rolling = co_await rolls_.take_turn();
   const pin_head ours{info().id()};
   const std::string surveyed = record_.sandbox();
-  SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
-  const auto files = co_await survey(head);
-  head.pin = nullptr;
+  SPACE_CO_TRY(before, co_await ask<pinned_snapshot>(node_, ours));
+  result<pb::FileSurvey> files = fail(code::INTERNAL, "not surveyed yet");
+  if (info().backend() == "native") files = co_await survey(before);
+  before.pin = nullptr;
+
   const auto turn = co_await turns_.take_turn();
   if (host.cluster) co_await await_lease(record_.epoch());
   if (!sandbox_ || record_.sandbox() != surveyed) co_return {};
+  SPACE_CO_TRY(head, co_await ask<pinned_snapshot>(node_, ours));
+  if (!files || head.record.info().id() != before.record.info().id()) files = co_await survey(head);
+  head.pin = nullptr;
   SPACE_CO_CHECK(files);
   co_return co_await roll_or_make_room(*files);
 }
@@ -355,19 +377,16 @@ task<> session::allow_extra_disk(uint64_t bytes) {
   co_return co_await run_on(requests_, apply);
 }
 
-/// Only if that loses nothing: no process, no log, nothing in /dev/shm.
+/// Only if that loses nothing.
 task<> session::suspend_if_idle() {
   if (!sandbox_ || holder_ || info().state() != pb::RUNNING) co_return {};
   last_active_ = std::chrono::steady_clock::now();  // If it is not, ask again only after as long.
   const count_in_sandbox users{count_in_sandbox::users};
   SPACE_CO_TRY(in_use, co_await ask<uint64_t>(sandbox_, users));
   if (in_use > 0) co_return {};
-  SPACE_CO_TRY(activity, co_await find_activity());
-  const count_in_sandbox with_logs{count_in_sandbox::remembered};
-  SPACE_CO_TRY(commands, co_await ask<uint64_t>(sandbox_, with_logs));
+  SPACE_CO_TRY(has_more, co_await has_more_than_files());
   const std::string why = "idle for " + format_duration(host.settings.idle_time);
-  if (!activity.has_processes() && !activity.has_shared_memory() && commands == 0)
-    co_return co_await suspend_as(snapshot_mode::files, why);
+  if (!has_more) co_return co_await suspend_as(snapshot_mode::files, why);
   if (!co_await check_can_save()) co_return {};
   SPACE_CO_CHECK(co_await set_frozen(true));
   co_return co_await suspend_as(snapshot_mode::processes_and_halt, why);

@@ -113,12 +113,6 @@ void stream_relay::broadcast(const pb::Event& event) {
     owner_.tell(to.other.peer, event_frame(to.other.stream, event));
 }
 
-void stream_relay::close_all(const pb::Reply& reply) {
-  for (const auto& [stream, to] : std::exchange(routes_, {})) {
-    owner_.tell(to.other.peer, close_frame(to.other.stream, reply));
-  }
-}
-
 void stream_relay::hang_up() const { ::shutdown(link_.fd(), SHUT_RDWR); }
 
 void stream_relay::refuse(const error& cause) {

@@ -42,9 +42,6 @@ class stream_relay {
   /// Sends an event to the other end of every stream.
   void broadcast(const pb::Event& event);
 
-  /// Closes the other end of every stream.
-  void close_all(const pb::Reply& reply);
-
   /// Tells the socket's peer why it is about to be dropped.
   void refuse(const error& cause);
 

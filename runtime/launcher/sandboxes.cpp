@@ -190,7 +190,7 @@ result<> destroy_sandbox(const host& here, const std::string& id) {
   {
     const auto mounts = os::open_at(AT_FDCWD, concat("/proc/", guest->pid, "/ns/mnt"), O_RDONLY);
     SPACE_TRY(end_processes(here, id, guest));
-    await_other_unmounts();
+    if (!here.files.is_volatile(id)) await_other_unmounts();
   }
   return here.files.delete_volume(id, guest->id_range);
 }

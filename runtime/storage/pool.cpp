@@ -19,6 +19,7 @@ namespace space::storage {
 namespace {
 
 constexpr std::string_view format_version = "1";
+constexpr const char* volatile_mark = "/work/work/incompat/volatile";  // Overlayfs's, in a volume.
 constexpr const char* sessions_image = "pool.img";
 constexpr const char* templates_image = "templates.img";
 constexpr const char* store_file = "daemon/state.db";
@@ -258,10 +259,14 @@ result<> pool::limit_volume(const std::string& id, uint64_t bytes, bool unless_l
   return limit_subvolume(volume.get(), bytes);
 }
 
+bool pool::is_volatile(const std::string& id) const {
+  return os::exists(volumes(), id + volatile_mark);
+}
+
 result<> pool::reopen_volume(const std::string& id) const {
   if (!os::exists(volumes(), id)) return fail(code::SANDBOX_LOST, "its files are gone");
   // Overlayfs refuses layers that were once mounted volatile while this mark stands.
-  const std::string mark = id + "/work/work/incompat/volatile";
+  const std::string mark = id + volatile_mark;
   ::unlinkat(volumes(), (mark + "/dirty").c_str(), 0);
   ::unlinkat(volumes(), mark.c_str(), AT_REMOVEDIR);
   return {};

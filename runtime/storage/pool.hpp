@@ -62,6 +62,9 @@ class pool {
   /// Gives a stopped sandbox the files of `snapshot`. A crash leaves it the old ones or the new.
   result<> revert_volume(const std::string& id, const std::string& snapshot) const;
 
+  /// Whether it was last mounted with `fsync` turned off.
+  bool is_volatile(const std::string& id) const;
+
   /// Readies the volume of a stopped sandbox for a new one.
   result<> reopen_volume(const std::string& id) const;
 

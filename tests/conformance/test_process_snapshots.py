@@ -195,6 +195,16 @@ def test_an_idle_session_is_suspended_with_its_processes_logs_and_shared_memory(
     assert session.logs(process).text() == "logged"
 
 
+def test_suspending_keeps_logs_and_shared_memory_even_with_no_process(space):
+    logged, shared = space.create(), space.create()
+    process = logged.background("echo logged")
+    logged.logs(process, "-f").text()
+    shared.write("in memory", "/dev/shm/file")
+    for session in [logged, shared]:
+        session.do("suspend").text()
+    assert (logged.logs(process).text(), shared.read("/dev/shm/file")) == ("logged", "in memory")
+
+
 def test_an_export_carries_the_files_only(space, session, tmp_path):
     session.background("echo saved >/file; exec sleep 601")
     session.await_count("sleep 601", 1)
