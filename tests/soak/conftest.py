@@ -9,3 +9,4 @@ def pytest_addoption(parser):
     parser.addoption("--seconds", type=float, default=12, help="how long they work, at least")
     parser.addoption("--operations", type=int, default=300, help="how many they do, at least")
     parser.addoption("--kill-every", type=float, default=3, help="mean seconds between crashes")
+    parser.addoption("--most-slowdown", type=float, help="fail if the quiet p99 grows by more")

@@ -137,12 +137,15 @@ def test_soak(start_node, pytestconfig, tmp_path):
     for name, samples in {"idle": idle, "under load, where it met no crash": loaded}.items():
         median, p99 = (percentile_ms(samples, which) for which in (50, 99))
         print(f"the quiet tenant, {name}: median {median:.1f}, p99 {p99:.1f} ms, of {len(samples)}")
-    print(f"its p99 grew {percentile_ms(loaded, 99) / percentile_ms(idle, 99):.1f} times")
+    slowdown = percentile_ms(loaded, 99) / percentile_ms(idle, 99)
+    print(f"its p99 grew {slowdown:.1f} times")
 
     assert node.space.json("ls") == node.space.json("history") == []
     assert node.space.json("audit", "verify")[0]["intact"]
     assert_resources_return(node, *before)
     print(f"before: {before}\nafter:  {at_rest(node)}")
+    if options.most_slowdown:
+        assert slowdown <= options.most_slowdown
 
 
 def test_overload_is_refused_by_name_and_the_rest_is_served(start_node):
