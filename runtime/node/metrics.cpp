@@ -113,7 +113,8 @@ metrics::~metrics() {
   families_->server->RemoveCollectable(families_->resources);
   families_->server->RemoveCollectable(families_->registry);
   families_->server->RemoveCollectable(families_->figures);
-  std::ignore = families_->server.release();
+  [[gnu::used]] static const prometheus::Exposer* left_running;  // So that it is not a leak.
+  left_running = families_->server.release();
 }
 
 result<> metrics::serve(const endpoint& where, std::function<resources()> measure) {
