@@ -5,6 +5,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 option(SPACE_TESTS "Build the tests and the benchmark" ON)
+set(SPACE_SANITIZERS "" CACHE STRING "What follows -fsanitize=; only for the stages asan and tsan")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -38,6 +39,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
 endif()
 add_compile_definitions(SPACE_VERSION="${PROJECT_VERSION}" _GLIBCXX_ASSERTIONS)
 add_link_options(-fuse-ld=mold -Wl,--gc-sections -Wl,-z,relro,-z,now)
+if(SPACE_SANITIZERS)
+  add_compile_options(-fsanitize=${SPACE_SANITIZERS} -Og -g1 -fno-omit-frame-pointer -w)
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
@@ -60,7 +64,11 @@ if(SPACE_TESTS)
   add_subdirectory(bench)
 endif()
 
-include(config/packaging/install.cmake)
+if(SPACE_SANITIZERS)
+  include(tests/sanitizers/link.cmake)
+else()
+  include(config/packaging/install.cmake)
+endif()
 
 # Reading these headers would be half the work of compiling most files.
 target_precompile_headers(

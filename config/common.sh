@@ -28,7 +28,9 @@ as_user() {
 
 build_dir=${SPACE_BUILD_DIR:-$repository/build}
 
-configure() { as_user cmake -S "$repository" -B "$build_dir" -G Ninja --log-level=WARNING; }
+# configure [CMAKE-OPTION...]
+# shellcheck disable=SC2120 # Only tests/run has any.
+configure() { as_user cmake -S "$repository" -B "$build_dir" -G Ninja --log-level=WARNING "$@"; }
 
 # build [TARGET...]
 build() {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import engine, images, machines, wire
+from harness import engine, images, machines, sanitizers, wire
 from harness.authority import Authority
 from harness.disk import Disk
 from harness.network import Internet, Network
@@ -67,6 +67,15 @@ def pytest_runtest_makereport(item):
     if report.failed and report.when == "call":
         for node in item.stash.get(NODES, []):
             report.sections.append((str(node.log), node.log.read_text(errors="replace")[-3000:]))
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_reports():
+    """Ties a report to the test during which it was made."""
+    earlier = len(sanitizers.reports())
+    yield
+    if new := sanitizers.reports()[earlier:]:
+        pytest.fail(new[:8000].decode(errors="replace"), pytrace=False)
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
+
+from . import sanitizers
 
 CGROUPS = Path("/sys/fs/cgroup")
 
@@ -35,6 +38,9 @@ def processes():
 
 
 def resident_bytes(pid):
+    if sanitizers.ARE_WATCHING:
+        warnings.warn("skipped a bound on memory: the sanitizer's own would count", stacklevel=2)
+        return 0
     return int(process(pid).status["VmRSS"].split()[0]) * 1024
 
 
