@@ -11,9 +11,11 @@ exit_status cp_main(const invocation& call) {
   std::string source;
   std::string destination;
   bool force = false;
+  bool with_secrets = false;
   line.argument("SRC", source, "A file or folder: PATH on the host, or ID:PATH");
   line.argument("DST", destination, "Its new name, or a folder that exists, as for cp -r");
   line.flag("--force", force, "Also write git hooks and git config on the host");
+  line.flag("--with-secrets", with_secrets, "Also send a folder's .env files, keys and passwords");
   SPACE_TRY(line.parse());
 
   if (source.empty() || destination.empty()) return line.misuse("a path is empty");
@@ -28,7 +30,8 @@ exit_status cp_main(const invocation& call) {
   client node = SPACE_TRY(client::connect());
   SPACE_TRY(copy_with_progress(node, session, to ? copy_direction::in : copy_direction::out,
                                {.host = to ? source : destination, .sandbox = inside.path},
-                               {.force = force, .leave_out_secrets = false}, copy_mode::like_cp));
+                               {.force = force, .leave_out_secrets = !with_secrets},
+                               copy_mode::like_cp));
   return 0;
 }
 

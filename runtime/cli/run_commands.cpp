@@ -38,7 +38,7 @@ result<run_plan> plan_run(const invocation& call) {
   std::vector<std::string> copies_out;
   std::vector<std::string> argv;
   line.option("--copy-out", "SRC:DST", copies_out, "Copy out at the end, even after a failure");
-  line.flag("--force", plan.force, "Let --copy-out write git hooks and git config");
+  line.flag("--force", plan.force, "Let --copy-out write git hooks and config, and undo edits");
   line.flag("--keep", plan.keep, "Keep the session, and print its id on stderr");
   line.program(argv);
   SPACE_TRY(line.parse());
@@ -55,11 +55,12 @@ result<run_plan> plan_run(const invocation& call) {
 }
 
 /// Tries every copy. If one fails, keeps the session and says how to get the files.
-bool copy_results_out(client& node, const std::string& id, const run_plan& plan) {
+bool copy_results_out(client& node, const std::string& id, const run_plan& plan,
+                      const copy_options& options) {
   std::vector<std::string> retries;
   for (const copy_paths& paths : plan.copies_out) {
-    const result<> copied = copy_with_progress(node, id, copy_direction::out, paths,
-                                               {.force = plan.force}, copy_mode::exact);
+    const result<> copied =
+        copy_with_progress(node, id, copy_direction::out, paths, options, copy_mode::exact);
     if (copied) continue;
     say("--copy-out: " + copied.error().message);
     retries.push_back(shell_words({"space", "cp", concat(id, ':', paths.sandbox), paths.host}));
@@ -78,6 +79,8 @@ bool copy_results_out(client& node, const std::string& id, const run_plan& plan)
 exit_status run_main(const invocation& call) {
   const run_plan plan = SPACE_TRY(plan_run(call));
   client node = SPACE_TRY(client::connect());
+  copy_options outwards{.force = plan.force};
+  if (!plan.copies_in.empty()) outwards.unchanged_since = std::chrono::system_clock::now();
   const std::string id = SPACE_TRY(create_with_files(node, plan.session, plan.copies_in));
   if (plan.keep) say("keeping session " + id);
 
@@ -85,7 +88,7 @@ exit_status run_main(const invocation& call) {
       run_in_foreground(node, id, plan.command, plan.keep, {.detach_on_hangup = true});
   if (!end) say(end.error().message);
   if (end && end->detached) return end->status;
-  if (!copy_results_out(node, id, plan)) return own_error_status;
+  if (!copy_results_out(node, id, plan, outwards)) return own_error_status;
   // The others end with our connection. If this fails, the command's status still stands.
   if (plan.session.lifetime() == pb::A_DAY_AFTER_CLIENT) std::ignore = node.remove(id);
   return end ? final_status(*end) : own_error_status;

@@ -70,7 +70,8 @@ result<> receive_tree(transfer& download, const archive::copy_request& request,
   archive::copy_request resolved = request;
   resolved.is_folder = top->kind == entry_kind::folder;
   const archive::placement place = SPACE_TRY(archive::place(resolved));
-  return unpack_staged(input, place, options.force, [&download] { return download.finish(); });
+  const auto confirm = [&download] { return download.finish(); };
+  return unpack_staged(input, place, options.force, confirm, options.unchanged_since);
 }
 
 result<> download(client& node, const std::string& session, const std::string& sandbox_path,

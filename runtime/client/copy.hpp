@@ -1,8 +1,10 @@
 // Copies files between the host and a session. docs/copying.md has the rules. Calls block.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "runtime/client/client.hpp"
@@ -12,6 +14,8 @@ namespace space {
 struct copy_options {
   /// Copying out may write git hooks and git configuration.
   bool force = false;
+  /// Without `force`, copying out fails if it would replace a file that was changed after this.
+  std::optional<std::chrono::system_clock::time_point> unchanged_since;
   /// Copying a folder in skips the `.env` files, keys and passwords that git does not track.
   bool leave_out_secrets = true;
   /// Bytes so far. A `total` of 0 is unknown.

@@ -10,6 +10,9 @@ namespace space {
 namespace {
 
 constexpr size_t max_key_bytes = 32 << 10;
+constexpr size_t max_git_config_bytes = 1 << 20;
+constexpr size_t shortest_token = 20;
+constexpr std::string_view file_of_passwords = "a file of passwords";
 
 bool ends_with_any(std::string_view name, std::initializer_list<std::string_view> endings) {
   return std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); });
@@ -17,7 +20,8 @@ bool ends_with_any(std::string_view name, std::initializer_list<std::string_view
 
 bool is_env_file(std::string_view name) {
   if (ends_with_any(name, {".example", ".sample", ".template", ".dist"})) return false;
-  return name.ends_with(".env") || name.starts_with(".env.");
+  return name.ends_with(".env") || name.starts_with(".env.") || name == ".envrc" ||
+         name == ".dev.vars" || name.starts_with(".dev.vars.");
 }
 
 bool has_key_name(std::string_view name) {
@@ -39,18 +43,42 @@ bool has_key_contents(std::string_view name, std::string_view text) {
 bool holds_passwords(std::string_view path, std::string_view text) {
   if (path.ends_with("/.npmrc"))
     return text.find("_auth") != text.npos || text.find("_password") != text.npos;
-  return ends_with_any(
-      path, {"/.netrc", "/.git-credentials", "/.pgpass", "/.pypirc", "/.aws/credentials"});
+  return ends_with_any(path, {"/.netrc", "/.git-credentials", "/.pgpass", "/.pypirc",
+                              "/.aws/credentials", "/.docker/config.json", "/.kube/config",
+                              ".tfvars", ".tfvars.json", ".tfstate", ".tfstate.backup"});
+}
+
+/// CI systems put their token in a header or in a remote's URL, at times as the user's name.
+bool is_git_config_with_login(std::string_view path, int fd) {
+  if (path.find(".git/") == path.npos || !ends_with_any(path, {"/config", "/config.worktree"}))
+    return false;
+  std::string text(max_git_config_bytes, '\0');
+  text.resize(std::max<ssize_t>(::pread(fd, text.data(), text.size(), 0), 0));
+  text = lower_case(text);
+  for (const std::string_view scheme : {"http://", "https://"}) {
+    for (size_t at = 0; (at = text.find(scheme, at)) != text.npos;) {
+      at += scheme.size();
+      std::string_view login = std::string_view(text).substr(at);
+      login = login.substr(0, login.find_first_of("/ \t\r\n"));
+      if (login.find('@') == login.npos) continue;
+      login = login.substr(0, login.rfind('@'));
+      if (login.size() >= shortest_token || login.find(':') != login.npos) return true;
+    }
+  }
+  return text.find("extraheader") != text.npos;
 }
 
 std::optional<std::string_view> kind_of_secret(const std::string& path, int fd) {
+  if (is_git_config_with_login(path, fd)) return file_of_passwords;
+  // A branch may be called "fix.env", and the repository is broken without it.
+  if (path.find("/.git/") != std::string::npos) return std::nullopt;
   const std::string name = archive::name_of(path);
   if (is_env_file(name)) return "a .env file";
   std::array<char, max_key_bytes> buffer;
   const ssize_t count = ::pread(fd, buffer.data(), buffer.size(), 0);
   const std::string_view text = trim({buffer.data(), count < 0 ? 0 : static_cast<size_t>(count)});
   if (has_key_name(name) || has_key_contents(name, text)) return "a private key";
-  if (holds_passwords(path, text)) return "a file of passwords";
+  if (holds_passwords(path, text)) return file_of_passwords;
   return std::nullopt;
 }
 
@@ -58,10 +86,7 @@ std::optional<std::string_view> kind_of_secret(const std::string& path, int fd) 
 
 std::optional<std::string_view> secret_finder::untracked_secret(const archive::tree_entry& file,
                                                                 int fd) {
-  const std::string path = concat('/', file.path);
-  // A branch may be called "fix.env", and the repository is broken without it.
-  if (path.find("/.git/") != std::string::npos) return std::nullopt;
-  const auto kind = kind_of_secret(lower_case(path), fd);
+  const auto kind = kind_of_secret(lower_case(concat('/', file.path)), fd);
   return kind && !is_tracked(file) ? kind : std::nullopt;
 }
 

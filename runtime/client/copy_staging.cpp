@@ -15,6 +15,7 @@ namespace {
 
 using archive::step;
 using archive::tree_entry;
+using wall_time = std::chrono::system_clock::time_point;
 
 constexpr uint64_t max_entries = 10'000'000;
 
@@ -62,10 +63,18 @@ bool is_identical(const tree_entry& staged, int folder, const struct stat& exist
   return ours && theirs && *ours == *theirs;
 }
 
+/// Not the modification time, which `mv` and `tar` keep and anyone can set.
+wall_time time_of_change(const struct stat& status) {
+  return wall_time(std::chrono::seconds(status.st_ctim.tv_sec) +
+                   std::chrono::nanoseconds(status.st_ctim.tv_nsec));
+}
+
 class staging_area {
  public:
-  explicit staging_area(const archive::placement& place)
-      : place_(place), targets_(place.folder.get(), archive::links::refuse) {}
+  staging_area(const archive::placement& place, std::optional<wall_time> unchanged_since)
+      : place_(place),
+        unchanged_since_(unchanged_since),
+        targets_(place.folder.get(), archive::links::refuse) {}
   staging_area(const staging_area&) = delete;
   staging_area& operator=(const staging_area&) = delete;
   ~staging_area() {
@@ -127,6 +136,10 @@ class staging_area {
         SPACE_SYS(::unlinkat(entry.parent, entry.name.c_str(), 0), "remove its copy");
         return false;
       }
+      if (unchanged_since_ && time_of_change(*existing) > *unchanged_since_) {
+        return fail(code::DENIED, "was changed on this machine meanwhile, and the copy would undo ",
+                    "that; nothing was copied. 'space diff --patch' gives changes to merge");
+      }
     } else if (is_folder) {
       new_folder_ = entry.path + '/';
     }
@@ -158,6 +171,7 @@ class staging_area {
   }
 
   const archive::placement& place_;
+  std::optional<wall_time> unchanged_since_;
   archive::folder_cursor targets_;
   std::string name_ = archive::draft_name();
   os::unique_fd folder_;
@@ -167,8 +181,9 @@ class staging_area {
 }  // namespace
 
 result<> unpack_staged(archive::reader& input, const archive::placement& place, bool force,
-                       const std::function<result<>()>& confirm) {
-  staging_area staging(place);
+                       const std::function<result<>()>& confirm,
+                       std::optional<wall_time> unchanged_since) {
+  staging_area staging(place, force ? std::nullopt : unchanged_since);
   archive::unpacker files(
       SPACE_TRY(staging.create()),
       {.shown_root = place.folder_path, .top = place.name, .max_entries = max_entries});

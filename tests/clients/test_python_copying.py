@@ -61,13 +61,19 @@ def test_every_client_leaves_out_the_same_secrets(node, box, tmp_path, caplog):
     secrets = {".env": "", "sub/A.ENV": "", ".env.local": "", "id_rsa": "", "sub/a.key": ""}
     secrets |= {"deploy": key, "a.pem": f"Bag Attributes{key}", "account.json": account}
     secrets |= {".netrc": "", "sub/.npmrc": "_authToken=1"}
+    secrets |= dict.fromkeys([".envrc", ".dev.vars", "a.tfvars", "a.tfstate", ".kube/config"], "")
+    secrets |= {".docker/config.json": "", ".git/modules/a/config": "url = https://ci:token@a.test"}
+    secrets |= {"a.git/config": f"url = HTTP://{'t' * 20}@a.test/a"}
+    secrets |= {".git/config.worktree": "[http]\nextraHeader = Authorization: token"}
     others = {".env.example": "", "manual": f"Such as{key}", "public.pem": "", ".git/a.env": ""}
-    others |= {".npmrc": "fund=false"}
+    others |= {".npmrc": "fund=false", ".dev.vars.example": ""}
+    others |= {".git/modules/b/config": "url = https://ada@a.test:8443/a:b@c\nurl = git@a.test:a"}
     source = tmp_path / "source"
     (source / "sub").mkdir(parents=True)
     (source / "sub/tracked.env").touch()
     git.commit_all(source)
     for name, text in (secrets | others).items():
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).write_text(text)
     listing = "cd /src; find . -type f | cut -c3- | sort"
 

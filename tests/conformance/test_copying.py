@@ -9,7 +9,8 @@ import subprocess
 import pytest
 
 from harness import images
-from harness.cli import Session
+from harness.cli import Session, finish
+from harness.git import commit_all, git
 
 
 def describe(root):
@@ -87,6 +88,45 @@ def test_copy_leaves_out_and_names_untracked_secrets(space, tmp_path):
     assert result.text().split() == [".:", ".git", "main.py", "tracked", "tracked:", ".env"]
     assert b".env" in result.err
     assert b"id_ed25519" in result.err
+
+
+def test_cp_sends_a_folders_secrets_only_when_asked(space, session, tmp_path):
+    images.write_folder(tmp_path, {".env": b"A=1", "main.py": b""})
+    assert b".env" in space("cp", tmp_path, f"{session.id}:/plain").err
+    space("cp", "--with-secrets", tmp_path, f"{session.id}:/all").text()
+    space("cp", tmp_path / ".env", f"{session.id}:/named").text()
+    found = session.sh("ls -A /plain; cat /all/.env /named").text()
+    assert found == "main.py\nA=1A=1"
+
+
+def test_gits_login_stays_on_the_host_and_commits_still_come_back(rootfs, space, tmp_path):
+    (tmp_path / "file").touch()
+    commit_all(tmp_path)
+    git(tmp_path, "remote", "add", "origin", "https://ci:not-a-token@git.test/a")
+    commit = "git -c user.name=A -c user.email=a@a.test commit -q --allow-empty -m inside"
+    both_ways = ["--copy", f"{tmp_path}:/src", "--copy-out", f"/src:{tmp_path}", "-w", "/src"]
+    result = space.sh(f"! grep -r not-a-token . && {commit}", *both_ways)
+    assert (result.status, b".git/config" in result.err) == (0, True), result.err
+    assert "not-a-token" in (tmp_path / ".git/config").read_text()
+    assert git(tmp_path, "log", "--format=%s").splitlines() == ["inside", "Commit all"]
+
+
+@pytest.mark.parametrize("force", [[], ["--force"]], ids=["plain", "forced"])
+def test_copy_out_does_not_undo_an_edit_on_the_host(space, tmp_path, force):
+    images.write_folder(tmp_path, {"ours": b"old", "theirs": b"old"})
+    both_ways = ["--copy", f"{tmp_path}:/src", "--copy-out", f"/src:{tmp_path}", *force]
+    script = "echo started; read _; printf new >/src/theirs"
+    run = space.start("run", *both_ways, "--", "sh", "-c", script)
+    assert run.stdout.readline() == b"started\n"
+    (tmp_path / "ours").write_text("edited")
+    result = finish(run, b"\n")
+    found = [(tmp_path / name).read_text() for name in ["ours", "theirs"]]
+    if force:
+        assert (result.status, found) == (0, ["old", "new"])
+    else:
+        (kept,) = space.session_ids()
+        result.refused("ours", "changed on this machine", kept)
+        assert found == ["edited", "old"]
 
 
 @pytest.mark.parametrize(("ending", "status"), [("true", 0), ("exit 3", 3), ("sleep 601", 124)])
