@@ -19,7 +19,7 @@ result<pb::CreateKey> parse_new_key(command_line& line) {
             "Let its sessions run on the host's kernel, not only in microVMs");
   std::vector<std::string> rules;
   line.option("--allow", "RULE", rules,
-              "With --secret and --policy: the network of its sandboxes in E2B's API");
+              "With --secret and --policy: its network. It is then only for E2B's API");
   grant_options grants(line);
   SPACE_TRY(line.parse());
   pb::CreateKey request;

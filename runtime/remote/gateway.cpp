@@ -28,6 +28,12 @@ constexpr size_t max_strangers_per_origin = 128;
 constexpr size_t max_connections_per_tenant = 1024;
 constexpr std::chrono::milliseconds time_to_return = 35s;  // A client keeps trying for 30.
 
+/// Only E2B's API holds a key to it. Here a client names its own rules and secrets.
+bool has_own_network(const pb::ApiKey& key) {
+  const pb::Network& own = key.network();
+  return !own.rules().empty() || !own.policies().empty() || !own.secrets().empty();
+}
+
 /// Yields whether the client was cut off. One that leaves says so, by TLS's close_notify.
 task<bool> pass_requests(wire& client, wire& node) {
   for (;;) {
@@ -198,6 +204,11 @@ class gateway::state : public std::enable_shared_from_this<state> {
     SPACE_CO_CHECK(co_await client.flush());  // In TLS 1.2 the server has the last word.
     SPACE_CO_TRY(presented, co_await presented_key(client));
     SPACE_CO_TRY(key, keys_.check(presented, ender_of(id)));
+    if (has_own_network(*key)) {
+      co_return fail(code::DENIED, "the API key ", in_quotes(key->name()),
+                     " has a network of its own, and so is only for E2B's API; use a key that was "
+                     "made without --allow, --policy and --secret");
+    }
     if (connections_of_[key->tenant()] < max_connections_per_tenant) co_return key;
     co_return fail(code::LIMIT, "you already have ", max_connections_per_tenant,
                    " connections to spaced");

@@ -156,6 +156,12 @@ def test_only_a_good_key_gets_in(node, remote):
     assert alice("ls").status == 0
 
 
+@pytest.mark.parametrize("grant", [("--allow", "a.test"), ("--policy", "a"), ("--secret", "A")])
+def test_a_key_with_a_network_of_its_own_is_only_for_e2b(remote, grant):
+    remote("bound", *grant)("ls").refused("only for E2B's API")
+    assert remote("bound")("ls").status == 0
+
+
 @pytest.mark.trust(10)
 def test_a_key_gives_no_say_over_the_node(node, space, remote, raw, pb):
     alice = remote()
