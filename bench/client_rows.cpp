@@ -102,7 +102,8 @@ result<> python_row(testbed& bed) {
 result<> mcp_row(testbed& bed) {
   client node = SPACE_TRY(SPACE_TRY(bed.node())->connect());
   const std::string id = SPACE_TRY(node.create({})).id();
-  line_server server = SPACE_TRY(line_server::start(bed.space() + program{"mcp"}));
+  line_server server =
+      SPACE_TRY(line_server::start(bed.space() + program{"mcp", "--name", "of-mcp"}));
   const std::string request =
       R"({"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"run",)"
       R"("arguments":{"command":"true"},"_meta":{"io.modelcontextprotocol/clientCapabilities":{},)"
@@ -114,6 +115,7 @@ result<> mcp_row(testbed& bed) {
   };
   SPACE_TRY(print_added_cost(bed, {{"MCP", [&] { return time_of(call); }}}, node, id));
   SPACE_TRY(server.stop());
+  SPACE_TRY(node.remove("of-mcp"));
   return node.remove(id);
 }
 

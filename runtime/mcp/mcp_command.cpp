@@ -1,5 +1,5 @@
 // `space mcp` is two processes. The one that the client started only waits, so that the other can
-// still remove its sessions when that one, or its whole process group, is killed.
+// still tidy its sessions away when that one, or its whole process group, is killed.
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -43,7 +43,7 @@ exit_status be_server(pid_t parent, mcp::workspace_plan plan) {
   mcp::server server(owned);
   const result<> served = server.serve(stop.get());
   if (!served) say(served.error().message);
-  const int status = owned.remove_all();
+  const int status = owned.close();
   std::_Exit(served ? status : own_error_status);  // The server's threads are still there.
 }
 
@@ -55,7 +55,7 @@ exit_status mcp_main(const invocation& call) {
                     "space mcp --copy .:/src -w /src --allow pypi.org --name agent --keep");
   mcp::workspace_plan plan;
   session_options session(line);
-  line.flag("--keep", plan.keep, "Keep its sessions and snapshots when the server ends");
+  line.flag("--keep", plan.keep, "Keep all its sessions and snapshots for good");
   SPACE_TRY(line.parse());
   plan.session = SPACE_TRY(session.request());
   plan.copies = SPACE_TRY(session.copies());

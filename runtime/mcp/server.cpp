@@ -205,6 +205,7 @@ answer server::carry_out(const tool_request& request, std::optional<client>& nod
     if (!connected) return {connected.error().message, true};
     node = std::move(*connected);
   }
+  if (!request.chosen->is_read_only) owned_.may_hold_work = true;
   result<answer> given = request.chosen->carry_out({*node, owned_, request.given, cancellation});
   if (given) return std::move(*given);
   answer failed{given.error().message, true};

@@ -43,7 +43,12 @@ result<std::string> workspace::session(client& node, std::string_view asked) {
   if (std::string id = main_session(); !id.empty()) return id;
   pb::CreateSession request = plan_.session;
   request.set_ttl_ms(ttl_ms());
-  const std::string id = SPACE_TRY(cli::create_with_files(node, request, plan_.copies));
+  const result<std::string> made = cli::create_with_files(node, request, plan_.copies);
+  if (!made && made.error().code == code::EXISTS && !request.name().empty()) {
+    return fail(code::EXISTS, made.error().message, "; it may hold an earlier server's work, and ",
+                "only the user can remove it, with 'space rm ", request.name(), "'");
+  }
+  const std::string id = SPACE_TRY(made);
   announce(id);
   const std::lock_guard lock(mutex_);
   return main_ = id;
@@ -130,14 +135,29 @@ void workspace::renew_leases() {
   cli::try_each(ids, [&](const std::string& id) { return unless_gone(node->keep(id, ttl_ms())); });
 }
 
-int workspace::remove_all() {
+/// An agent restarts for many reasons. Its files stay, but no process goes on using its secrets.
+result<> workspace::set_aside(client& node, const std::string& session) const {
+  if (has_leases()) SPACE_TRY(node.keep(session, ttl_ms()));
+  pb::ChangeState request;
+  request.set_session(session);
+  request.set_state(pb::SUSPENDED);
+  request.set_files_only(true);
+  SPACE_TRY(node.change_state(request));
+  cli::say(concat("the files of session ", session,
+                  has_leases() ? " stay for a day" : " stay until its --ttl", "; 'space rm ",
+                  session, "' removes them"));
+  return {};
+}
+
+int workspace::close() {
   std::vector<std::string> ids = sessions();
   const std::lock_guard lock(mutex_);
-  ids.insert(ids.end(), snapshots_.begin(), snapshots_.end());
+  ids.insert(ids.begin(), snapshots_.begin(), snapshots_.end());
   if (plan_.keep || ids.empty()) return 0;
   result<client> node = client::connect();
   return cli::try_each(ids, [&](const std::string& id) -> result<> {
     if (!node) return within(node.error(), "remove ", id);
+    if (id == main_ && may_hold_work) return unless_gone(set_aside(*node, id));
     return unless_gone(snapshots_.contains(id) ? node->remove_snapshot(id) : node->remove(id));
   });
 }

@@ -14,7 +14,7 @@ namespace space::mcp {
 
 constexpr int64_t max_branches = 32;
 
-/// Should the server end with no chance to clean up, its sessions go this much later.
+/// What a server leaves behind, on purpose or with no chance to clean up, goes this much later.
 constexpr std::chrono::milliseconds lease_time = std::chrono::hours(24);
 
 struct workspace_plan {
@@ -45,12 +45,14 @@ class workspace {
 
   void renew_leases();
 
-  /// Unless they are to be kept. Says each failure, and returns the exit status.
-  int remove_all();
+  /// Removes all but the agent's work, unless all is to be kept. Says each failure, and returns
+  /// the exit status.
+  int close();
 
   output_store outputs;
   std::mutex editing;  // Or two edits of one file would undo each other.
   std::atomic<bool> lacks_bash = false;
+  std::atomic<bool> may_hold_work = false;
 
  private:
   bool has_leases() const { return !plan_.keep && plan_.session.ttl_ms() == 0; }
@@ -58,6 +60,7 @@ class workspace {
   std::string main_session() const;
   std::vector<std::string> sessions() const;
   void announce(const std::string& session) const;
+  result<> set_aside(client& node, const std::string& session) const;
 
   const workspace_plan plan_;
   std::mutex creating_;  // Held while the node works, and taken before the next.

@@ -66,7 +66,8 @@ def test_the_sdk_works_with_the_manuals_example(node, space, tmp_path, mode, rev
                 await client.call_tool("allow", {})
 
     asyncio.run(work())
-    eventually(lambda: not space.session_ids() and not space.snapshot_ids(), "all to be removed")
+    eventually(lambda: [s["state"] for s in space.json("ls")] == ["suspended"], "the main to stay")
+    assert [s for s in space.json("history") if s["kind"] == "user"] == []
 
 
 def test_calls_run_side_by_side_and_a_cancelled_one_is_killed(node, space):
@@ -317,16 +318,29 @@ def test_a_write_that_is_cancelled_before_it_begins_does_not_happen(server):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_server_leaves_only_what_the_user_made(space, how):
+def test_a_killed_server_leaves_the_agents_files_and_what_the_user_made(space, how):
     server = McpServer(space, "--name", "agent", start_new_session=True)
+    server.text("write_file", path="/work", content="hours")
     server.text("snapshot")
     server.text("branch", count=2)
     saved = space.branch("agent")
     server.begin("run", command="sleep 600")
     os.killpg(server.process.pid, how)
     assert server.process.stdout.read() == b""
-    assert space.session_ids() == {saved.id}
+    (main,) = space.json("inspect", "agent")
+    assert space.session_ids() == {saved.id, main["id"]}
     assert [s for s in space.json("history") if s["kind"] == "user"] == []
+    assert main["id"] in server.process.stderr.read().decode()
+    assert round((main["expires_unix_ms"] - main["created_unix_ms"]) / 3_600_000) == 24
+    assert main["state"] == "suspended"
+    assert space("exec", "agent", "--", "cat", "/work").text() == "hours"
+    assert "space rm agent" in McpServer(space, "--name", "agent").error("run", command="true")
+
+
+def test_a_session_that_was_only_read_is_removed(server, space):
+    server.text("read_file", path="/etc/passwd")
+    server.process.communicate()
+    assert space.session_ids() == set()
 
 
 @pytest.mark.parametrize(("options", "hours"), [((), 24), (("--ttl", "2h"), 2)])
@@ -365,4 +379,4 @@ def test_a_template_without_bash_and_a_restart_of_spaced(start_node):
     texts = {server.receive()["result"]["content"][0]["text"] for _ in range(2)}
     assert {text.splitlines()[-1] for text in texts} == {"wrote 0 bytes", "done"}
     server.process.communicate()
-    assert node.space.session_ids() == set()
+    assert [session["state"] for session in node.space.json("ls")] == ["suspended"]
