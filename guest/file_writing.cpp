@@ -38,8 +38,16 @@ result<os::unique_fd> overwrite_file(const std::string& path) {
   const os::unique_fd draft = SPACE_FD(::mkostemp(name.data(), O_CLOEXEC), "write ", path);
   ::unlink(name.c_str());
   SPACE_TRY(receive_whole(draft.get(), path));
+  const off_t size = SPACE_SYS(::lseek(draft.get(), 0, SEEK_CUR), "write ", path);
   SPACE_SYS(::lseek(draft.get(), 0, SEEK_SET), "write ", path);
   os::unique_fd file = SPACE_TRY(open_plain_file(path, O_WRONLY | O_TRUNC));
+  // On btrfs this shares the draft's data, and so needs no more room. It waits for the disk, which
+  // is not worth it for a small file. What it leaves is copied.
+  constexpr off_t least_shared_bytes = 1 << 20;
+  if (size >= least_shared_bytes) {
+    while (::copy_file_range(draft.get(), nullptr, file.get(), nullptr, size, 0) > 0) {
+    }
+  }
   SPACE_TRY(copy_to_end(draft.get(), file.get(), path));
   return file;
 }

@@ -23,10 +23,13 @@ std::string to_base64(std::string_view raw) {
 
 std::optional<std::string> from_base64(std::string_view text) {
   const std::string_view digits = text.substr(0, text.find('='));
+  if (text.find_first_not_of('=', digits.size()) != text.npos || digits.size() % 4 == 1)
+    return std::nullopt;
   const std::string padded = std::string(digits).append((4 - digits.size() % 4) % 4, '=');
   std::string raw(padded.size(), '\0');
   const int size = ::EVP_DecodeBlock(octets(raw), octets(padded), static_cast<int>(padded.size()));
-  if (size < 0) return std::nullopt;
+  // OpenSSL skips space at either end, and then gives less.
+  if (size != std::ssize(padded) / 4 * 3) return std::nullopt;
   raw.resize(digits.size() * 3 / 4);
   return raw;
 }

@@ -62,6 +62,19 @@ def test_results_output_and_errors(sandbox):
         sandbox.run_code("1", language="r")
 
 
+def test_an_image_is_shown_though_its_library_was_probed_for_first(tenant):
+    sandbox = Sandbox.create()
+    sandbox.files.write("/lib/stand-in/PIL/Image.py", "class Image: __repr__ = lambda _: 'shown'")
+    ran = sandbox.run_code("""
+        import importlib.util, sys
+        sys.path.append("/lib/stand-in")
+        assert importlib.util.find_spec("PIL.Image")
+        from PIL import Image
+        Image.Image().show()
+    """)
+    assert ([each.text for each in ran.results], ran.error) == (["shown"], None)
+
+
 def test_contexts(sandbox):
     with ThreadPoolExecutor() as threads:  # Each finds no kernel.
         first, second = threads.map(sandbox.create_code_context, ["/usr", None])

@@ -249,6 +249,16 @@ def test_a_broken_upload_changes_nothing(tenant, path):
     assert box.request("GET", "/files?path=/new").status == 404
 
 
+def test_an_overwrite_needs_room_for_the_new_contents_only_once(start_node, new_tenant):
+    box = Box(new_tenant(node=start_node({**LISTEN, "limits.disk": "32M"})))
+    large = os.urandom((20 << 20) + 1)
+    for contents in [b"old", large]:
+        assert box.request("POST", "/files?path=/file", contents, BYTES).status == 200
+    assert box.request("POST", "/files?path=/file", large[::-1], BYTES).status != 200
+    is_whole = box.request("GET", "/files?path=/file").body == large
+    assert is_whole
+
+
 def test_a_sandbox_of_a_newer_version_is_refused(start_node, new_tenant):
     node = start_node({**LISTEN, "remote.listen": "127.0.0.1:0"})
     tenant = new_tenant(node=node)

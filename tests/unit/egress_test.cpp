@@ -215,6 +215,13 @@ TEST(Http, APlaceholderIsSwappedInAnyHeaderAndNowhereElse) {
   EXPECT_THAT(out.secrets_used, testing::ElementsAre("KEY"));
 }
 
+TEST(Base64, IsDecodedWholeOrNotAtAll) {
+  EXPECT_EQ(from_base64(""), "");
+  for (const char* text : {"QUI=", "QUI"}) EXPECT_EQ(from_base64(text), "AB");
+  for (const char* text : {"QQ==QQ==", "    QUJD", "QUJD    ", "QU\nJD", "QUJDQ", "QU*D"})
+    EXPECT_EQ(from_base64(text), std::nullopt) << text;
+}
+
 std::shared_ptr<const needles> sought() { return std::make_shared<needles>(std::array{key}); }
 
 TEST(Scrubber, BlanksEveryEncodingHoweverTheStreamIsCut) {

@@ -102,9 +102,15 @@ class Figures(importlib.abc.MetaPathFinder):
         sys.meta_path.insert(0, self)
 
     def find_spec(self, fullname: str, *_: Any, **__: Any) -> ModuleSpec | None:
-        patch = self.patches.pop(fullname, None)
-        spec = importlib.util.find_spec(fullname) if patch else None
-        if patch and spec:
+        patch = self.patches.pop(fullname, None)  # Or the search below would come back here.
+        if not patch:
+            return None
+        try:
+            spec = importlib.util.find_spec(fullname)
+        finally:
+            self.patches[fullname] = patch  # The caller may only be asking whether it exists.
+        # For a module that is being reloaded, that is the old spec, whose loader we have wrapped.
+        if spec and fullname not in sys.modules:
             loader: Any = spec.loader
             execute = loader.exec_module
 
