@@ -24,6 +24,7 @@ RUN apt-get -qq update && \
     apt-get clean && rm -rf /usr/bin/space-setup /tmp/*.deb /var/lib/apt/lists/*
 COPY --from=template / /opt/default-template
 COPY config/packaging/container/spaced.toml /etc/space/
+RUN chmod 600 /etc/space/spaced.toml
 COPY config/packaging/container/start /usr/local/sbin/start-space
 VOLUME /var/lib/space
 EXPOSE 7443
