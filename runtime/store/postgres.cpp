@@ -1,5 +1,6 @@
 // A pool of connections to PostgreSQL, on none of which a call waits for ever.
 #include <libpq-fe.h>
+#include <openssl/x509.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/egress/address.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/store/database.hpp"
 
@@ -42,13 +44,60 @@ std::string with_dollars(std::string_view sql) {
   return translated;
 }
 
+/// Where the database is, and how it must prove that. An empty setting is left to libpq.
+struct database_place {
+  std::string url;
+  std::string tls_mode;
+  std::string authorities_file;
+};
+
+bool are_all_loopback(std::string_view hosts) {
+  return !hosts.empty() && std::ranges::all_of(split(hosts, ","), [](std::string_view host) {
+    const auto number = egress::parse_address(host);
+    return number ? number->is_loopback() : lower_case(host) == "localhost";
+  });
+}
+
+/// Whoever can pose as the database commands the node, and libpq's own default checks nothing.
+/// It uses no TLS on a Unix socket, whatever the mode.
+result<database_place> database_place_of(const std::string& url) {
+  // libpq's own complaint would repeat the password.
+  PQconninfoOption* options = ::PQconninfoParse(url.c_str(), nullptr);
+  if (options == nullptr)
+    return fail(code::INVALID, "it is not a URL such as postgresql://USER:PASSWORD@HOST/NAME");
+  std::map<std::string, std::string> given;
+  for (const PQconninfoOption* each = options; each->keyword != nullptr; ++each) {
+    if (each->val != nullptr) given[each->keyword] = each->val;
+  }
+  ::PQconninfoFree(options);
+
+  database_place place{.url = url, .tls_mode = given["sslmode"]};
+  const std::string& hosts = given[given["hostaddr"].empty() ? "host" : "hostaddr"];
+  if (place.tls_mode.empty() && !are_all_loopback(hosts)) place.tls_mode = "verify-full";
+  // With authorities, `require` would check the certificate too.
+  if (place.tls_mode == "verify-full") {
+    const char* chosen = std::getenv("SSL_CERT_FILE");
+    place.authorities_file =
+        chosen != nullptr && *chosen != '\0' ? chosen : ::X509_get_default_cert_file();
+  }
+  return place;
+}
+
 class postgres_link {
  public:
-  static result<std::unique_ptr<postgres_link>> dial(const std::string& url) {
-    // What the URL says comes later, and wins.
-    const std::array keys{"connect_timeout", "application_name", "dbname",
-                          static_cast<const char*>(nullptr)};
-    const std::array settings{"3", "spaced", url.c_str(), static_cast<const char*>(nullptr)};
+  static result<std::unique_ptr<postgres_link>> dial(const database_place& place) {
+    // What the URL says comes later, and wins. libpq would look for a client's certificate in
+    // $HOME, and give up on TLS since we may no longer enter root's.
+    constexpr const char* end = nullptr;
+    const std::array keys{"connect_timeout", "application_name", "sslcert", "sslmode",
+                          "sslrootcert",     "dbname",           end};
+    const std::array settings{"3",
+                              "spaced",
+                              "/nonexistent",
+                              place.tls_mode.c_str(),
+                              place.authorities_file.c_str(),
+                              place.url.c_str(),
+                              end};
     auto made = std::make_unique<postgres_link>();
     made->connection_.reset(::PQconnectdbParams(keys.data(), settings.data(), 1));
     if (::PQstatus(made->get()) != CONNECTION_OK || ::PQsetnonblocking(made->get(), 1) != 0)
@@ -155,7 +204,7 @@ class postgres_link {
 
 class postgres : public database {
  public:
-  explicit postgres(std::string url) : url_(std::move(url)) {}
+  explicit postgres(database_place place) : place_(std::move(place)) {}
 
   result<> migrate(std::string_view part, std::span<const char* const> migrations) {
     return in_transaction("BEGIN", [&]() -> result<> {
@@ -226,7 +275,7 @@ class postgres : public database {
         if (idle_.back()->is_usable()) found = std::move(idle_.back());
       }
     }
-    if (!found) found = SPACE_TRY(postgres_link::dial(url_));
+    if (!found) found = SPACE_TRY(postgres_link::dial(place_));
     return loan(found.release(), [this](postgres_link* used) {
       std::unique_ptr<postgres_link> back(used);
       const std::lock_guard guard(mutex_);
@@ -253,7 +302,7 @@ class postgres : public database {
     return done;
   }
 
-  const std::string url_;
+  const database_place place_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<postgres_link>> idle_;
   std::map<std::thread::id, loan> transactions_;
@@ -263,12 +312,7 @@ class postgres : public database {
 
 result<std::unique_ptr<database>> database::connect(const std::string& url, std::string_view part,
                                                     std::span<const char* const> migrations) {
-  // libpq's own complaint would repeat the password.
-  PQconninfoOption* options = ::PQconninfoParse(url.c_str(), nullptr);
-  if (options == nullptr)
-    return fail(code::INVALID, "it is not a URL such as postgresql://USER:PASSWORD@HOST/NAME");
-  ::PQconninfoFree(options);
-  auto opened = std::make_unique<postgres>(url);
+  auto opened = std::make_unique<postgres>(SPACE_TRY(database_place_of(url)));
   SPACE_TRY(opened->migrate(part, migrations));
   return opened;
 }

@@ -88,8 +88,27 @@ def test_a_node_refuses_a_wrong_database_key_or_twin(start_cluster):
     assert node.space.create().answers()
 
 
+def test_the_database_must_prove_its_name(net, start_cluster, authority, tmp_path):
+    cluster = start_cluster({"cluster.control_only": True}, names="")
+    database, node = cluster.postgresql, cluster.add("a")
+    by_address = database.url(cluster.name).partition("?")[0]
+    by_name = by_address.replace(net.name("db.test", address=lan.DATABASE), "db.test")
+    node.environment["HOME"] = str(tmp_path)  # As closed to it as root's.
+
+    def assert_url_refused(url, word):
+        assert_refused(try_to_start(node, node.settings | {"cluster.database": url}), word)
+
+    assert_url_refused(by_name, "SSL was required")
+    with database.offering_tls(authority.issue("db.test")):
+        assert_url_refused(by_name, "certificate")  # That spaced has no SSL_CERT_FILE.
+        assert_url_refused(f"{by_address}?sslrootcert={authority.file}", "does not match")
+        node.configure(node.settings | {"cluster.database": by_name})
+        node.start()
+        assert node.space("ls").status == 0
+
+
 @pytest.mark.slow
-def test_the_manuals_set_up_works(net, start_cluster, binaries, tmp_path):
+def test_the_manuals_set_up_works(net, start_cluster, authority, binaries, tmp_path):
     page = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
     blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
     subprocess.run(
@@ -107,6 +126,7 @@ def test_the_manuals_set_up_works(net, start_cluster, binaries, tmp_path):
     )
     for name, address in [("db", lan.DATABASE), ("s3", lan.BUCKET), ("one", node.host.address)]:
         net.name(f"{name}.example.com", address=address)
-    node.start()
-    node.space("template", "import", "default", "-", stdin=images.busybox()).text()
-    assert node.space.branch(node.space.create().snapshot()).inspect()["node"] == "one"
+    with cluster.postgresql.offering_tls(authority.issue("db.example.com")):
+        node.start()
+        node.space("template", "import", "default", "-", stdin=images.busybox()).text()
+        assert node.space.branch(node.space.create().snapshot()).inspect()["node"] == "one"

@@ -54,7 +54,26 @@ class Postgresql(Server):
     kind, address, stopping_signal = "postgresql", lan.DATABASE, signal.SIGINT
 
     def url(self, name):
-        return f"postgresql://{USER}:{PASSWORD}@{self.address}:{DATABASE_PORT}/{name}"
+        return (
+            f"postgresql://{USER}:{PASSWORD}@{self.address}:{DATABASE_PORT}/{name}?sslmode=disable"
+        )
+
+    @contextlib.contextmanager
+    def offering_tls(self, identity):
+        """`identity` is a file with a certificate and its key."""
+
+        def reload(tls):
+            self.query("postgres", f"ALTER SYSTEM SET ssl = {tls}")
+            self.query("postgres", "SELECT pg_reload_conf()")
+            eventually(lambda: self.query("postgres", "SHOW ssl") == [(tls,)], f"TLS to be {tls}")
+
+        for name in ["server.crt", "server.key"]:
+            run_tool("install", "-m600", "-onobody", identity, self.folder / "data" / name)
+        reload("on")
+        try:
+            yield
+        finally:
+            reload("off")
 
     def query(self, name, sql, *values):
         with contextlib.closing(psycopg2.connect(self.url(name))) as link:
