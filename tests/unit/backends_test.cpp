@@ -70,9 +70,12 @@ TEST(Routing, TheNodesFloorIsAboveATenantsAndAKeys) {
 
 // The real machine cannot be made to misbehave, so a socket stands in for it.
 struct hostile_machine : testing::Test {
+  explicit hostile_machine(std::chrono::milliseconds longest = 60s) : patience(longest) {}
+
+  std::chrono::milliseconds patience;
   os::socket_pair wire = os::make_socket_pair(SOCK_STREAM).value();
   os::link machine{std::move(wire.theirs), multiplexer::role::acceptor};
-  machine_link node{{std::move(wire.ours)}, nullptr, 250ms, [] { return false; }};
+  machine_link node{{std::move(wire.ours)}, nullptr, patience, [] { return false; }};
   os::socket_pair tunnel = os::make_socket_pair(SOCK_STREAM).value();
   std::future<result<pb::MachineReply>> outcome = node.open({}, std::move(tunnel.theirs));
 
@@ -90,7 +93,11 @@ struct hostile_machine : testing::Test {
   }
 };
 
-TEST_F(hostile_machine, ThatStallsIsGivenUp) { EXPECT_THAT(why_it_ended(), HasSubstr("hangs")); }
+struct stalled_machine : hostile_machine {
+  stalled_machine() : hostile_machine(250ms) {}
+};
+
+TEST_F(stalled_machine, IsGivenUp) { EXPECT_THAT(why_it_ended(), HasSubstr("hangs")); }
 
 TEST_F(hostile_machine, ThatOverstatesALengthIsCutOff) {
   ASSERT_TRUE(os::write_all(machine.fd(), std::string_view("\xff\xff\xff\xff\1\0\0\0\3\1SP", 12)));
