@@ -20,8 +20,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// With space-admin's scheduler. TSan cannot see the spinlocks of CAF's default one.
+struct peer_config : cluster_config {
+  peer_config() { set("scheduler.policy", caf::atom("sharing")); }
+};
+
 TEST(Wire, EveryMessageTypeSurvivesSerialisation) {
-  cluster_config config;
+  peer_config config;
   caf::actor_system system(config);
   const auto round_trip = [&]<class Message>(Message sent) {
     // No type has field 1000, so each keeps these bytes as they are.
@@ -104,7 +109,7 @@ TEST_F(remote_node, AWholeLifecycleRunsFromAnotherProcess) {
   client local = client::connect("unix:" + socket).value();
   ASSERT_EQ(
       message_of(import_template(local, "default", rootfs, {}, {}, [](uint64_t, uint64_t) {})), "");
-  cluster_config config;
+  peer_config config;
   ASSERT_TRUE(config.present({access.ca_certificate(), access.certificate(), access.key()}));
   caf::actor_system system(config);
   const caf::scoped_actor self(system);
@@ -138,7 +143,7 @@ TEST_F(remote_node, AWholeLifecycleRunsFromAnotherProcess) {
 
 TEST_F(remote_node, OnlyItsOwnAuthoritysCertificatesAreAdmitted) {
   const auto joins = [&](const std::optional<tls_identity>& identity) {
-    cluster_config config;
+    peer_config config;
     EXPECT_TRUE(!identity || config.present(*identity));
     caf::actor_system system(config);
     return reach_daemon(system, access.host(), access.port()).has_value();
