@@ -21,8 +21,9 @@ async def memory(session):
 
 
 async def disk(session):
-    ran = await session.run("dd if=/dev/urandom of=/root/big bs=1M count=48; : >/root/big")
-    assert b"quota" in ran.stderr
+    """Rolling snapshots may double its limit."""
+    ran = await session.run("dd if=/dev/urandom of=/root/big bs=1M count=72; : >/root/big")
+    assert b"quota" in ran.stderr, ran.stderr
 
 
 async def output(session):
