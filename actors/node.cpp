@@ -3,6 +3,7 @@
 #include "actors/node_sessions.hpp"
 #include "runtime/cluster/member.hpp"
 #include "runtime/cluster/placement.hpp"
+#include "runtime/node/cpu_sharing.hpp"
 #include "runtime/node/daemon_process.hpp"
 #include "runtime/node/diagnosis.hpp"
 #include "runtime/node/probes.hpp"
@@ -161,6 +162,7 @@ class node : public actor_state {
     for (const pb::TemplateRecord& record : known->templates) templates_.enter(record);
     snapshots_.enter(known->snapshots);
     detach(watch_memory());
+    detach(share_cpu());
     detach(keep_time());
     if (host.cluster) detach(follow_cluster());
     co_return {};
@@ -240,7 +242,6 @@ class node : public actor_state {
     if (host.cluster) co_return co_await run_on(host.cluster->lookups, count);
     pb::TenantList all;
     for (const auto& [name, sessions] : directory_.count_by_tenant()) {
-      if (sessions == 0) continue;
       pb::TenantList::Tenant& tenant = *all.add_tenants();
       tenant.set_name(name);
       tenant.set_sessions(sessions);
@@ -345,6 +346,26 @@ class node : public actor_state {
       if (change) tell(actors.at(change->session), freeze_for_memory{change->frozen});
       pool_.set_refilling(!memory_.is_short() && check_lease(sessions_.epoch()));
       co_await sleep_for(memory_.is_tight() && !actors.empty() ? 100ms : 400ms);
+    }
+  }
+
+  task<> share_cpu() {
+    const auto sharing = std::make_shared<cpu_sharing>(host.backends.named("native"));
+    for (bool may_be_uneven = directory_.size() > 0;;) {
+      // Each sandbox's counter is read, which this keeps to a few percent of a core.
+      const auto period = 250ms + std::chrono::milliseconds(directory_.count(pb::RUNNING) / 2);
+      co_await sleep_for(period);
+      if (!may_be_uneven && directory_.count_by_tenant().size() < 2) continue;
+      auto check = [sharing, period] { return result<bool>(sharing->is_busy(period)); };
+      SPACE_CO_TRY(is_busy, co_await run_on(host.requests, check));
+      if (!is_busy) continue;
+      auto running = directory_.sandboxes_by_tenant();
+      may_be_uneven = running.size() > 1;
+      auto rebalance = [sharing, running = std::move(running)] {
+        sharing->rebalance(running);
+        return result<>();
+      };
+      co_await run_on(host.requests, rebalance);
     }
   }
 

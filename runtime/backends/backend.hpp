@@ -84,6 +84,10 @@ class backend {
   virtual result<> set_limits(const std::string& id, const pb::Limits& limits) = 0;
   virtual result<> freeze(const std::string& id, bool frozen) = 0;
 
+  /// Roughly, in percent of the weight that it started with. The native backend does this for
+  /// microVMs too.
+  virtual result<> set_cpu_weight(const std::string& /*id*/, uint32_t /*percent*/) { return {}; }
+
   /// Ends its processes, and keeps its files.
   virtual result<> stop(const std::string& id) = 0;
 

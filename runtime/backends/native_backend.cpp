@@ -94,6 +94,17 @@ result<> native_backend::freeze(const std::string& id, bool frozen) {
   return {};
 }
 
+result<> native_backend::set_cpu_weight(const std::string& id, uint32_t percent) {
+  constexpr uint32_t full = 100;
+  const uint32_t now = cgroups_.cpu_weight(id);
+  const bool is_near = percent < full && 4 * std::max(now, percent) <= 5 * std::min(now, percent);
+  if (now == percent || is_near) return {};
+  pb::LauncherRequest request;
+  request.set_set_cpu_weight(percent);
+  SPACE_TRY(call(id, request));
+  return {};
+}
+
 result<> native_backend::stop(const std::string& id) {
   pb::LauncherRequest request;
   request.mutable_stop();

@@ -21,6 +21,7 @@ class native_backend : public backend, public template_store {
   result<os::unique_fd> connect(const std::string& id) override;
   result<> set_limits(const std::string& id, const pb::Limits& limits) override;
   result<> freeze(const std::string& id, bool frozen) override;
+  result<> set_cpu_weight(const std::string& id, uint32_t percent) override;
   result<> stop(const std::string& id) override;
   result<> destroy(const std::string& id) override;
   result<> commit() override;

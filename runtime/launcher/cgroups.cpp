@@ -3,6 +3,7 @@
 #include <sys/xattr.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <limits>
 #include <thread>
@@ -24,6 +25,7 @@ constexpr const char* host_leaf = "space-host";
 constexpr const char* v2_controllers = "+memory +pids +cpu";
 constexpr const char* extra_memory_name = "trusted.space.extra-memory";  // Of work/ID.
 constexpr uint64_t cpu_period_us = 100'000;
+constexpr double v1_shares_per_percent = 10.24;  // v2's weight starts at 100.
 
 bool lists(std::string_view list, std::string_view name) {
   return std::ranges::count(split(list, ", \n"), name) > 0;
@@ -249,6 +251,19 @@ result<> cgroup_tree::set_limits(const std::string& id, const pb::Limits& limits
   if (is_v2_) return write(cpu, id, "cpu.max", concat(quota_us, ' ', cpu_period_us));
   // v1 refuses a quota above an ancestor's, which then is the limit.
   return excusing(EINVAL, write(cpu, id, "cpu.cfs_quota_us", concat(quota_us)));
+}
+
+result<> cgroup_tree::set_cpu_weight(const std::string& id, uint32_t percent) const {
+  percent = std::clamp(percent, 1U, 100U);
+  return is_v2_
+             ? write(cpu, id, "cpu.weight", concat(percent))
+             : write(cpu, id, "cpu.shares", concat(std::lround(percent * v1_shares_per_percent)));
+}
+
+uint32_t cgroup_tree::cpu_weight(const std::string& id) const {
+  const uint32_t weight =
+      to_number<uint32_t>(read(cpu, id, is_v2_ ? "cpu.weight" : "cpu.shares")).value_or(0);
+  return is_v2_ ? weight : std::lround(weight / v1_shares_per_percent);
 }
 
 bool cgroup_tree::is_frozen(const std::string& id) const {

@@ -35,6 +35,9 @@ class cgroup_tree {
   /// From now on `set_limits` adds this, for memory that is charged to the workload but not its
   /// own.
   result<> set_extra_memory(const std::string& id, uint64_t bytes) const;
+  /// In percent of the weight that it started with, which is also the most.
+  result<> set_cpu_weight(const std::string& id, uint32_t percent) const;
+  uint32_t cpu_weight(const std::string& id) const;
   /// Returns once every process stands still.
   result<> freeze(const std::string& id, bool frozen) const;
   bool is_frozen(const std::string& id) const;

@@ -51,6 +51,8 @@ result<> carry_out(const host& here, const os::packet& received, answer& out) {
       return {};
     case kSetLimits:
       return limit_sandbox(here, subject, request.set_limits());
+    case kSetCpuWeight:
+      return here.cgroups.set_cpu_weight(subject, request.set_cpu_weight());
     case kFreeze:
       return here.cgroups.freeze(subject, request.freeze());
     case kStop:

@@ -25,6 +25,7 @@ void session_directory::count(const pb::SessionRecord& record, int change) {
   const pb::Session& session = record.session();
   by_state_.at(session.state()) += change;
   by_tenant_[record.tenant()] += change;
+  if (by_tenant_[record.tenant()] == 0) by_tenant_.erase(record.tenant());
   for (const std::string& key : {session.template_digest(), session.start_snapshot(),
                                  record.origin(), record.saved_processes()}) {
     needed_[key] += change;
@@ -35,6 +36,15 @@ void session_directory::count(const pb::SessionRecord& record, int change) {
 size_t session_directory::count(const std::string& tenant) const {
   const auto found = by_tenant_.find(tenant);
   return found == by_tenant_.end() ? 0 : found->second;
+}
+
+std::map<std::string, std::vector<std::string>> session_directory::sandboxes_by_tenant() const {
+  std::map<std::string, std::vector<std::string>> found;
+  for (const auto& [id, each] : entries_) {
+    if (!each.starting && each.record.session().state() != pb::SUSPENDED)
+      found[each.record.tenant()].push_back(each.record.sandbox());
+  }
+  return found;
 }
 
 result<> session_directory::add(const pb::SessionRecord& record, bool starting) {

@@ -28,6 +28,8 @@ class session_directory {
   const pb::SessionRecord& at(const std::string& id) const { return entries_.at(id).record; }
   bool is_starting(const std::string& id) const { return contains(id) && entries_.at(id).starting; }
   const std::map<std::string, size_t>& count_by_tenant() const { return by_tenant_; }
+  /// Of those that are not suspended.
+  std::map<std::string, std::vector<std::string>> sandboxes_by_tenant() const;
   size_t size() const { return entries_.size(); }
   size_t count(pb::State state) const { return by_state_.at(state); }
   size_t count(const std::string& tenant) const;

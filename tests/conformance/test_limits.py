@@ -1,11 +1,13 @@
 """Bounded hogs meet their limits while a neighbour keeps answering."""
 
+import os
 import signal
 import time
 
 import pytest
 
 from harness.cli import finish
+from harness.remote import Remote
 from harness.waiting import eventually
 
 pytestmark = [pytest.mark.limits, pytest.mark.trust(9)]
@@ -98,6 +100,29 @@ def test_a_cpu_limit_slows_a_hog(space, neighbour):
     assert neighbour.answers()
     assert finish(hog).status in (KILLED, 128 + signal.SIGXCPU)
     assert time.monotonic() - start > 3
+
+
+@pytest.mark.native
+def test_a_tenant_gets_no_more_cpu_for_having_more_sandboxes(start_node):
+    node = start_node({"remote.listen": "127.0.0.1:0"})
+    lone = Remote(node).create()
+    sessions = [lone, *(node.space.create() for _ in range(7))]
+    mask = 1 << min(os.sched_getaffinity(0))
+    for session in sessions:
+        session.background(f"exec taskset {mask:x} timeout 120 sh -c 'while :; do :; done'")
+
+    def used():
+        return [session.inspect()["usage"]["cpu_us"] for session in sessions]
+
+    def share_of_lone():
+        start, before = time.monotonic(), used()
+        time.sleep(max(0.5, 5 * (time.monotonic() - start)))
+        gains = [now - then for now, then in zip(used(), before, strict=True)]
+        return gains[0] / sum(gains)
+
+    eventually(lambda: 0.4 < share_of_lone() < 0.6, "half of the core, not an eighth")
+    for session in sessions:
+        session.remove()
 
 
 def test_the_process_limit_stops_a_hog_that_can_still_be_killed(space, session, neighbour):

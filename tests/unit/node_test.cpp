@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "runtime/node/cpu_sharing.hpp"
 #include "runtime/node/memory_policy.hpp"
 #include "runtime/node/pool_demand.hpp"
 #include "runtime/node/session_directory.hpp"
@@ -15,6 +16,20 @@ namespace {
 
 using namespace std::chrono_literals;
 using testing::HasSubstr;
+
+TEST(CpuSharing, ATenantsSandboxesTogetherWeighAsMuchAsOne) {
+  using times = std::vector<uint64_t>;
+  EXPECT_EQ(fair_weight(times{0, 0}), 100);
+  EXPECT_EQ(fair_weight(times{250'000}), 100);
+  EXPECT_EQ(fair_weight(times(4, 250'000)), 25);
+  EXPECT_EQ(fair_weight(times(1000, 500)), 1);
+}
+
+TEST(CpuSharing, SandboxesThatHardlyRunTakeLittleFromOneThatWorks) {
+  std::vector<uint64_t> used(50, 100);
+  used.push_back(250'000);
+  EXPECT_GT(fair_weight(used), 95);
+}
 
 TEST(Units, SizesAreReadAsPeopleTypeThem) {
   for (const char* text : {"512m", "512M", "512MiB", " 512 mb\r\n", "0.5G", "524288k"}) {
