@@ -1,13 +1,12 @@
 #include "runtime/client/copy_git.hpp"
 
 #include <poll.h>
-#include <spawn.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <cstdlib>
 
 #include "runtime/os/files.hpp"
+#include "runtime/os/program.hpp"
 
 namespace space {
 namespace {
@@ -26,29 +25,6 @@ std::vector<std::string> git_environment() {
   return settings;
 }
 
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-/// The child's pid, or -1.
-pid_t spawn(std::vector<std::string> words, int output) {
-  std::vector<std::string> environment = git_environment();
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  ::posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-  pid_t child = -1;
-  const int problem = ::posix_spawnp(&child, words[0].c_str(), &actions, nullptr,
-                                     pointers_to(words).data(), pointers_to(environment).data());
-  ::posix_spawn_file_actions_destroy(&actions);
-  return problem == 0 ? child : -1;
-}
-
 }  // namespace
 
 std::string ask_git(const std::string& folder, const std::vector<std::string>& arguments) {
@@ -56,18 +32,19 @@ std::string ask_git(const std::string& folder, const std::vector<std::string>& a
   std::vector<std::string> words{"git", "--no-pager", "-c", "core.fsmonitor=", "-C", folder};
   words.insert(words.end(), arguments.begin(), arguments.end());
   auto output = os::make_pipe();
-  const pid_t child = output ? spawn(std::move(words), output->write.get()) : -1;
-  if (child < 0) return "";
+  if (!output) return "";
+  const auto child = os::start_program(
+      words,
+      {.output = output->write.get(), .errors = os::nowhere, .environment = git_environment()});
+  if (!child) return "";
   output->write.reset();
 
   pollfd readable{output->read.get(), POLLIN, 0};
   const auto ready = os::checked([&] { return ::poll(&readable, 1, patience_ms); }, "wait for git");
   const auto answer = ready == 1 ? os::read_all(readable.fd, max_output_bytes)
                                  : fail(code::LIMIT, "git does not answer");
-  if (!answer) ::kill(child, SIGKILL);
-  int status = 0;
-  std::ignore = os::checked([&] { return ::waitpid(child, &status, 0); }, "wait for git");
-  return status == 0 ? answer.value_or("") : "";
+  if (!answer) ::kill(*child, SIGKILL);
+  return os::await_program(*child) == 0 ? answer.value_or("") : "";
 }
 
 }  // namespace space

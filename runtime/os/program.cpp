@@ -9,13 +9,19 @@
 #include "runtime/os/text.hpp"
 
 namespace space::os {
+namespace {
 
-result<pid_t> start_program(std::vector<std::string> words, const program_options& options) {
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) argv.push_back(word.data());
-  argv.push_back(nullptr);
+std::vector<char*> pointers_to(const std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (const std::string& word : words) pointers.push_back(const_cast<char*>(word.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
 
+}  // namespace
+
+result<pid_t> start_program(const std::vector<std::string>& words, const program_options& options) {
   posix_spawn_file_actions_t files;
   ::posix_spawn_file_actions_init(&files);
   int target = 0;
@@ -36,7 +42,9 @@ result<pid_t> start_program(std::vector<std::string> words, const program_option
       &settings, static_cast<short>(POSIX_SPAWN_SETSIGDEF |
                                     (options.has_own_session ? POSIX_SPAWN_SETSID : 0)));
   pid_t child = 0;
-  const int problem = ::posix_spawnp(&child, argv[0], &files, &settings, argv.data(), environ);
+  const int problem =
+      ::posix_spawnp(&child, words[0].c_str(), &files, &settings, pointers_to(words).data(),
+                     options.environment ? pointers_to(*options.environment).data() : environ);
   ::posix_spawnattr_destroy(&settings);
   ::posix_spawn_file_actions_destroy(&files);
   if (problem == ENOENT) return fail(code::NOT_FOUND, in_quotes(words[0]), " is not on PATH");
@@ -44,11 +52,14 @@ result<pid_t> start_program(std::vector<std::string> words, const program_option
   return child;
 }
 
-result<int> run_program(const std::vector<std::string>& words, const program_options& options) {
-  const pid_t child = SPACE_TRY(start_program(words, options));
+result<int> await_program(pid_t child) {
   int status = 0;
-  SPACE_SYS(::waitpid(child, &status, 0), "wait for ", words[0]);
+  SPACE_SYS(::waitpid(child, &status, 0), "wait for a program");
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+result<int> run_program(const std::vector<std::string>& words, const program_options& options) {
+  return start_program(words, options).and_then(await_program);
 }
 
 }  // namespace space::os

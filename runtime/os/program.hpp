@@ -1,6 +1,7 @@
-// Starts the user's own programs, which are looked for on PATH.
+// Starts the host's programs, which are looked for on PATH.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,13 +16,15 @@ struct program_options {
   int input = nowhere;
   int output = nowhere;
   int errors = STDERR_FILENO;
-  bool has_own_session = false;  // Our terminal's signals then pass it by.
+  bool has_own_session = false;                         // Our terminal's signals then pass it by.
+  std::optional<std::vector<std::string>> environment;  // In place of ours.
 };
 
 /// NOT_FOUND if PATH has no such program.
-result<pid_t> start_program(std::vector<std::string> words, const program_options& options);
+result<pid_t> start_program(const std::vector<std::string>& words, const program_options& options);
 
-/// Blocks, and yields the status as a shell would give it.
+/// These block, and yield the status as a shell would give it.
+result<int> await_program(pid_t child);
 result<int> run_program(const std::vector<std::string>& words, const program_options& options);
 
 }  // namespace space::os

@@ -4,17 +4,15 @@
 
 #include <linux/btrfs.h>
 #include <linux/fs.h>
-#include <spawn.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <array>
 
 #include "runtime/os/files.hpp"
+#include "runtime/os/program.hpp"
 #include "runtime/os/text.hpp"
 #include "runtime/os/units.hpp"
 #include "runtime/storage/loop_device.hpp"
@@ -36,23 +34,14 @@ result<uint64_t> affordable(int file, uint64_t wanted) {
 
 result<> run_mkfs(int file) {
   os::pipe_ends messages = SPACE_TRY(os::make_pipe());
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_adddup2(&actions, messages.write.get(), STDOUT_FILENO);
-  ::posix_spawn_file_actions_adddup2(&actions, messages.write.get(), STDERR_FILENO);
-  const std::string path = concat("/proc/", ::getpid(), "/fd/", file);
-  const std::array arguments{"mkfs.btrfs", "--quiet",    "--nodiscard",
-                             "--metadata", "single",     "--sectorsize",
-                             "4096",       path.c_str(), static_cast<const char*>(nullptr)};
-  pid_t pid = 0;
-  const int problem = ::posix_spawnp(&pid, arguments[0], &actions, nullptr,
-                                     const_cast<char**>(arguments.data()), environ);
-  ::posix_spawn_file_actions_destroy(&actions);
-  if (problem != 0) return failure(os::system_error(problem, "run mkfs.btrfs (from btrfs-progs)"));
+  const auto mkfs =
+      os::start_program({"mkfs.btrfs", "--quiet", "--nodiscard", "--metadata", "single",
+                         "--sectorsize", "4096", concat("/proc/", ::getpid(), "/fd/", file)},
+                        {.output = messages.write.get(), .errors = messages.write.get()});
+  if (!mkfs) return within(mkfs.error(), "run mkfs.btrfs (from btrfs-progs)");
   messages.write.reset();
   const std::string said = os::read_all(messages.read.get(), mebibyte).value_or("");
-  int status = 0;
-  SPACE_SYS(::waitpid(pid, &status, 0), "wait for mkfs.btrfs");
+  const int status = SPACE_TRY(os::await_program(*mkfs));
   if (status != 0) return fail(code::INTERNAL, "mkfs.btrfs failed: ", trim(said));
   return {};
 }
