@@ -31,13 +31,13 @@ const char* operation_of(const pb::Request& request) {
   return request.change_state().state() == pb::PAUSED ? "pause" : "suspend";
 }
 
-class connection : public actor_state {
+class client_connection : public actor_state {
  public:
   using interface = relay_actor;
 
-  connection(interface::pointer self, services& shared, daemon_actor daemon,
-             scheduler_actor scheduler, std::string tenant, bool may_share_kernel,
-             const shared_fd& socket, std::shared_ptr<const pb::AdminAccess> admin_access)
+  client_connection(interface::pointer self, services& shared, daemon_actor daemon,
+                    scheduler_actor scheduler, std::string tenant, bool may_share_kernel,
+                    const shared_fd& socket, std::shared_ptr<const pb::AdminAccess> admin_access)
       : actor_state(self, shared, "connection"),
         self_(self),
         daemon_(std::move(daemon)),
@@ -320,7 +320,7 @@ class connection : public actor_state {
 relay_actor spawn_connection(services& host, const daemon_actor& daemon, scheduler_actor scheduler,
                              std::string tenant, bool may_share_kernel, os::unique_fd socket,
                              std::shared_ptr<const pb::AdminAccess> admin_access) {
-  return spawn_actor<connection>(
+  return spawn_actor<client_connection>(
       daemon.home_system(), host, daemon, std::move(scheduler), std::move(tenant), may_share_kernel,
       std::make_shared<os::unique_fd>(std::move(socket)), std::move(admin_access));
 }

@@ -10,7 +10,7 @@
 namespace space::archive {
 namespace {
 
-constexpr std::string_view damaged = "the tar archive is damaged or cut short";
+constexpr std::string_view damaged_tar = "the tar archive is damaged or cut short";
 constexpr uint64_t record_bytes = 512;
 
 /// libarchive keeps a sparse file's whole map in memory, however long it is.
@@ -113,7 +113,7 @@ result<std::optional<header>> reader::next() {
   if (!std::exchange(is_open_, true)) {
     if (input_.open() != ARCHIVE_OK) return input_.problem("not a tar archive");
   } else if (archive_read_data_skip(handle) != ARCHIVE_OK) {
-    return input_.problem(damaged);
+    return input_.problem(damaged_tar);
   }
 
   const uint64_t start = position();
@@ -124,7 +124,7 @@ result<std::optional<header>> reader::next() {
   if (status == ARCHIVE_OK || (status == ARCHIVE_WARN && is_charset_warning(handle))) {
     return header_of(entry);
   }
-  if (status != ARCHIVE_EOF) return input_.problem(damaged);
+  if (status != ARCHIVE_EOF) return input_.problem(damaged_tar);
   if (needs_end_marker_ && position() < start + record_bytes) {
     return fail(code::INVALID, "the tar archive is cut short: it has no end marker");
   }
@@ -143,8 +143,8 @@ result<reader::piece> reader::read() {
   la_int64_t offset = 0;
   const int status = archive_read_data_block(input_.get(), &data, &size, &offset);
   if (status == ARCHIVE_EOF) return piece{};
-  if (status != ARCHIVE_OK) return input_.problem(damaged);
-  if (is_padded_ && position() + size > supplied_bytes_) return fail(code::INVALID, damaged);
+  if (status != ARCHIVE_OK) return input_.problem(damaged_tar);
+  if (is_padded_ && position() + size > supplied_bytes_) return fail(code::INVALID, damaged_tar);
   return piece{static_cast<uint64_t>(offset), {static_cast<const char*>(data), size}};
 }
 

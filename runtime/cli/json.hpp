@@ -6,7 +6,7 @@
 #include "messages/api.pb.h"
 
 namespace space::pb {
-class AuditRecord;
+class AuditRecord;  // NOLINT(readability-identifier-naming)
 }
 
 namespace space::cli {

@@ -1,7 +1,7 @@
 """Usage: tidy.py BUILD-DIR CACHE-DIR FILE...
 
-Runs clang-tidy on C++ files. Nearly all of its time goes into libraries' headers, so the files of
-a folder are checked as one translation unit, and a unit that has passed is not checked again.
+Runs clang-tidy on C++ files. Nearly all of its time goes into libraries' headers, so several
+folders are checked as one translation unit, and a folder that has passed is not checked again.
 """
 
 import hashlib
@@ -22,6 +22,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 CONFIG = REPOSITORY / ".clang-tidy"
 TIDY = "clang-tidy-19"
 ONLY_PARSE = "--checks=-*,readability-duplicate-include"  # It refuses to run with no check.
+FILES_IN_A_UNIT = 150  # Enough to share the headers' cost, and few enough to share the cores.
 
 
 def preprocessor_flags(build: Path) -> list[str]:
@@ -40,7 +41,9 @@ def preprocessor_flags(build: Path) -> list[str]:
 @contextmanager
 def unit_of(files: list[Path]) -> Iterator[str]:
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
-        unit.writelines(f'#include "{file}"\n' for file in files)
+        for index, file in enumerate(files):
+            # Several programs may meet here, and each has a main.
+            unit.write(f'#define main main_{index} // NOLINT\n#include "{file}"\n#undef main\n')
         unit.flush()
         yield unit.name
 
@@ -51,15 +54,20 @@ class Linter:
         self.cache = cache
         self.version = subprocess.check_output([TIDY, "--version"])
 
-    def check(self, files: list[Path]) -> str:
-        """Returns the findings."""
-        passed = self.cache / self._digest(files)
-        if passed.exists():
-            return ""
-        findings = "".join(self._tidy(batch) for batch in self._batches(files))
+    def check(self, folders: dict[Path, list[Path]]) -> str:
+        """Takes each folder's files by its mark, and returns the findings."""
+        files = [file for folder in folders.values() for file in folder]
+        findings = self._tidy(files)
+        if "[clang-diagnostic-error]" in findings:
+            findings = "".join(self._tidy(batch) for batch in self._batches(files))
         if not findings:
-            passed.touch()
+            for mark in folders:
+                mark.touch()
         return findings
+
+    def mark_of(self, files: list[Path]) -> Path:
+        """A file that exists once they have passed."""
+        return self.cache / self._digest(files)
 
     def _digest(self, files: list[Path]) -> str:
         """Of all that decides the findings, but not of where the checkout is."""
@@ -96,16 +104,27 @@ class Linter:
         return "" if done.returncode == 0 else done.stdout or done.stderr or f"{TIDY} crashed\n"
 
 
+def units_of(folders: dict[Path, list[Path]]) -> Iterator[dict[Path, list[Path]]]:
+    unit: dict[Path, list[Path]] = {}
+    for mark, files in folders.items():
+        unit[mark] = files
+        if sum(map(len, unit.values())) >= FILES_IN_A_UNIT:
+            yield unit
+            unit = {}
+    if unit:
+        yield unit
+
+
 def main(build: str, cache: str, *names: str) -> int:
     Path(cache).mkdir(parents=True, exist_ok=True)
     folders = defaultdict(list)
     for file in sorted(Path(name).resolve() for name in names):
         folders[file.parent].append(file)
     linter = Linter(Path(build), Path(cache))
-    # The largest start first, so that no core is left with one at the end.
-    units = sorted(folders.values(), key=len, reverse=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        findings = "".join(pool.map(linter.check, units))
+        marks = zip(pool.map(linter.mark_of, folders.values()), folders.values(), strict=True)
+        unchecked = {mark: files for mark, files in marks if not mark.exists()}
+        findings = "".join(pool.map(linter.check, units_of(unchecked)))
     print(findings, end="")
     return 1 if findings else 0
 
