@@ -171,9 +171,10 @@ def test_a_head_has_a_limit(net, space):
     api = net.web("api.test")
     session = space.create("--allow", "api.test")
     assert fetch(session, "https://api.test", headers={"X": "x" * 127 * 1024}).text == "hello"
-    refusal = fetch(session, "https://api.test", headers={"X": "x" * 128 * 1024})
-    assert (refusal.status, len(api.requests)) == (400, 1)
-    assert "128" in refusal.text
+    for size in (128 * 1024, 8 * MEBIBYTE):
+        refusal = fetch(session, "https://api.test", headers={"X": "x" * size})
+        assert (refusal.status, len(api.requests)) == (400, 1)
+        assert "128" in refusal.text
 
 
 def test_junk_for_the_resolver_does_not_stop_it(net, rootfs, space):

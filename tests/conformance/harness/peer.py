@@ -166,7 +166,9 @@ class Peer:
         self.send(head(f"{method} {target} HTTP/1.1", fields) + (body or b""))
 
     def ask(self, target="/", method="GET", headers=None, body=None):
-        self.send_request(target, method, headers, body)
+        # A refusal may come first, and the relay ends with it. The answer is still to be read.
+        with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
+            self.send_request(target, method, headers, body)
         return self.read_head() if method == "HEAD" else self.read_message()
 
     def reply(self, body=b"", status=200, headers=None):
