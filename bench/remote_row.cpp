@@ -14,7 +14,8 @@ result<> remote_row(testbed& bed) {
       bed.another_node("remote", "remote.listen = \"127.0.0.1:7443\"\nmetrics.listen = \"\"\n"));
   const program near = bed.space_at(node->address());
   const program far = bed.space_at("tls://127.0.0.1:7443");
-  const std::string key = SPACE_TRY(output_of(near + program{"key", "create", "bench"}));
+  const std::string key =
+      SPACE_TRY(output_of(near + program{"key", "create", "bench", "--share-kernel"}));
   ::setenv("SPACE_API_KEY", key.c_str(), 1);
   ::setenv("SPACE_CA_FILE", bed.path("remote/remote-ca.pem").c_str(), 1);
   for (const program& space : {near, far})

@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 
 #include "runtime/client/template_source.hpp"
 #include "runtime/os/files.hpp"
@@ -103,6 +104,8 @@ test_node::~test_node() {
   std::ignore = remove_everything();
   ::kill(pid_, SIGTERM);
   ::waitpid(pid_, nullptr, 0);
+  std::error_code ignored;
+  std::filesystem::remove_all(state_folder_, ignored);  // Each pool reserves gigabytes.
 }
 
 void test_node::kill() {

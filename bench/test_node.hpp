@@ -11,7 +11,7 @@ namespace space::bench {
 
 constexpr std::chrono::seconds default_snapshot_interval{30};
 
-/// A spaced of our own, with a default template. It is stopped when destroyed.
+/// A spaced of our own, with a default template. It is stopped and deleted when destroyed.
 class test_node {
  public:
   /// `config` is TOML, and the tarball may be empty. Only one node at a time can leave the metrics
@@ -26,7 +26,7 @@ class test_node {
   test_node& operator=(const test_node&) = delete;
   ~test_node();
 
-  /// Ends spaced as a crash would.
+  /// Ends spaced as a crash would, and keeps its state.
   void kill();
 
   std::string address() const;
