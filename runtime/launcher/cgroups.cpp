@@ -182,6 +182,9 @@ result<> cgroup_tree::prepare() const {
     }
   } else {
     SPACE_TRY(write(memory, "", "memory.swappiness", "0"));
+    // v1 patches the kernel's code on every core when the first cgroup freezes and the last thaws.
+    SPACE_TRY(os::make_folder(base_of(freezer), "frozen"));
+    SPACE_TRY(os::write_file(base_of(freezer), "frozen/freezer.state", "FROZEN"));
   }
   // All workloads together must leave the host some process ids.
   const uint64_t of_host = std::min(kernel_setting("/proc/sys/kernel/pid_max"),
@@ -192,8 +195,8 @@ result<> cgroup_tree::prepare() const {
 void cgroup_tree::remove_if_empty() const {
   if (const auto left = list(); !left || !left->empty()) return;
   for (const hierarchy& each : hierarchies_) {
-    std::ignore = remove_cgroup(each.base.get(), "work");
-    std::ignore = remove_cgroup(each.base.get(), "guests");
+    for (const char* name : {"work", "guests", "frozen"})
+      std::ignore = remove_cgroup(each.base.get(), name);
     std::ignore = remove_cgroup(each.parent.get(), fs::path(each.path).filename());
   }
 }

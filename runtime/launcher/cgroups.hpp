@@ -14,6 +14,7 @@ namespace space::launcher {
 ///
 ///     space-RANDOM/work/ID      a sandbox's workload, with its limits
 ///     space-RANDOM/guests/ID    its guest, outside them
+///     space-RANDOM/frozen       on v1: empty and always frozen, which makes freezing others quick
 ///
 /// Changing them needs root. Anyone may measure them, and that is quick.
 class cgroup_tree {
