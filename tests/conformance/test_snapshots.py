@@ -1,5 +1,6 @@
 """Snapshots, their history, rollback, and what is kept."""
 
+import itertools
 import signal
 import time
 
@@ -175,12 +176,14 @@ def test_killing_a_snapshot_job_leaves_a_whole_snapshot_or_none(start_node):
     session = node.space.create()
     session.write("saved")
     session.background("exec sleep 601")
+    # How soon the job begins and ends depends on the machine and the build.
+    delays = itertools.cycle([0.005 * 1.5**n for n in range(10)])
 
     def kill_a_job():
         """Unwritten data keeps the job busy until the launcher is stopped, which then holds it."""
         session.sh("dd if=/dev/zero of=/unwritten bs=1M count=64").text()
         client = node.space.start("snapshot", "--files-only", session.id)
-        time.sleep(0.01)
+        time.sleep(next(delays))
         with outages.stopped({process.pid for process in node.own_processes()} - {node.daemon.pid}):
             jobs = node.actors("snapshot-job")
             killed = jobs and node.space.admin("stop", str(jobs[0]["id"])).status == 0
