@@ -181,7 +181,8 @@ def test_killing_a_snapshot_job_leaves_a_whole_snapshot_or_none(start_node):
 
     def kill_a_job():
         """Unwritten data keeps the job busy until the launcher is stopped, which then holds it."""
-        session.sh("dd if=/dev/zero of=/unwritten bs=1M count=64").text()
+        # A new file, since btrfs writes out one that was truncated as soon as it is closed.
+        session.sh("rm -f /unwritten; dd if=/dev/zero of=/unwritten bs=1M count=64").text()
         client = node.space.start("snapshot", "--files-only", session.id)
         time.sleep(next(delays))
         with outages.stopped({process.pid for process in node.own_processes()} - {node.daemon.pid}):
