@@ -2,6 +2,7 @@
 
 import collections
 import os
+import time
 
 import pytest
 
@@ -96,6 +97,7 @@ def test_what_one_node_refuses_for_lack_of_room_goes_to_another(start_cluster):
     small.space("template", "import", "default", "-", stdin=images.busybox()).text()
     source = small.space.create("--node", small.name)
     source.write("kept")
+    time.sleep(3)  # One lease, in which the leader learns who has the template.
 
     def on_second_try(make):
         before = leader.metric("space_cluster_placements_total")
